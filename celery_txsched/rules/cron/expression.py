@@ -1,0 +1,163 @@
+"""Reading and writing whole cron expressions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from celery_txsched.errors import CadenceError
+from celery_txsched.rules.cron.days import Days, day_terms
+from celery_txsched.rules.cron.fields import (
+    DAY,
+    HOUR,
+    MINUTE,
+    MONTH,
+    SECOND,
+    WEEKDAY,
+    YEAR,
+    Field,
+    Malformed,
+    compact,
+    expanded,
+)
+from celery_txsched.rules.times import shown
+
+Dialect = Literal["cron", "celery"]
+
+_MAX_LENGTH = 1024
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_NO_COMMAND = "Leave it out: the schedule's task says what to run."
+_STARTS_LIKE_A_LAST_FIELD = re.compile(r"[\d*?,]|[HRL](?![A-Z])|SUN|MON|TUE|WED|THU|FRI|SAT")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The wall-clock times that an expression selects."""
+
+    seconds: frozenset[int]
+    minutes: frozenset[int]
+    hours: frozenset[int]
+    days: tuple[Days, ...]
+    months: frozenset[int]
+    years: frozenset[int] | None
+    follows_real_time: bool
+
+
+def parsed(expression: object, dialect: Dialect) -> Pattern:
+    try:
+        if not isinstance(expression, str):
+            raise Malformed(f"it is of type {type(expression).__name__}. Give text such as '0 9 * * MON'.")
+        if len(expression) > _MAX_LENGTH:
+            raise Malformed(f"it is longer than {_MAX_LENGTH:,} characters. Shorten lists with ranges.")
+        if dialect not in ("cron", "celery"):
+            raise Malformed(f"its dialect {shown(dialect)} is unknown. Use 'cron' or 'celery'.")
+        return _read(expression, dialect)
+    except Malformed as error:
+        raise CadenceError(
+            "invalid", f"The cron expression {shown(expression)} is invalid: {error}"
+        ) from None
+
+
+def normalised(expression: str) -> str:
+    """The expression with single spaces, names in upper case and shorthands in lower case."""
+    parsed(expression, "cron")
+    text = " ".join(expression.split())
+    return text.lower() if text.startswith("@") else text.upper()
+
+
+def celery_expression(
+    minutes: Iterable[int],
+    hours: Iterable[int],
+    days_of_month: Iterable[int],
+    months: Iterable[int],
+    days_of_week: Iterable[int],
+) -> str:
+    """Canonical text, in the dialect "celery", for the expanded sets of a Celery crontab."""
+    given = {MINUTE: minutes, HOUR: hours, DAY: days_of_month, MONTH: months, WEEKDAY: days_of_week}
+    return " ".join(_written(field, frozenset(values)) for field, values in given.items())
+
+
+def _written(field: Field, values: frozenset[int]) -> str:
+    if not values or not values.issubset(field.values):
+        raise CadenceError(
+            "invalid",
+            f"The crontab's {field.name} field selects {shown(set(values) or 'nothing')}. "
+            f"Select at least one value, all from {field.low} to {field.high}.",
+        )
+    return compact(field, frozenset(map(int, values)))
+
+
+@lru_cache(maxsize=1024)
+def _read(expression: str, dialect: Dialect) -> Pattern:
+    words = expression.split()
+    if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
+        raise Malformed("CRON_TZ= and TZ= are not supported. Give the zone as time_zone= instead.")
+    if words and words[0].startswith("@"):
+        words = _spelt_out(words)
+    try:
+        return _pattern([word.upper() for word in words], dialect)
+    except Malformed as error:
+        _refuse_trailing_command(words)
+        if len(words) in (6, 7):
+            raise Malformed(f"{error} With {len(words)} fields, seconds come first.") from None
+        raise
+
+
+def _spelt_out(words: list[str]) -> list[str]:
+    shorthand = words[0].lower()
+    if shorthand == "@reboot":
+        raise Malformed("@reboot names no time. Use Celery's beat_init or worker_ready signal instead.")
+    if shorthand == "@every":
+        raise Malformed("@every is an interval. Use every= instead of cron=.")
+    if shorthand not in _SHORTHANDS:
+        raise Malformed(f"{shown(words[0])} is not a known shorthand. Use one of {', '.join(_SHORTHANDS)}.")
+    if len(words) > 1:
+        raise Malformed(f"{shown(' '.join(words[1:]))} looks like a trailing command. {_NO_COMMAND}")
+    return _SHORTHANDS[shorthand].split()
+
+
+def _refuse_trailing_command(words: list[str]) -> None:
+    for count in range(5, min(len(words), 8)):
+        if _STARTS_LIKE_A_LAST_FIELD.match(words[count].upper()):
+            continue
+        try:
+            _pattern([word.upper() for word in words[:count]], "cron")
+        except Malformed:
+            continue
+        rest = shown(" ".join(words[count:]))
+        raise Malformed(f"{rest} is no weekday or year, and looks like a trailing command. {_NO_COMMAND}")
+
+
+def _pattern(words: list[str], dialect: Dialect) -> Pattern:
+    if not 5 <= len(words) <= 7:
+        raise Malformed(
+            f"it has {len(words)} field{'' if len(words) == 1 else 's'}. Give five (minute, hour, "
+            "day of month, month, weekday), six with seconds first, or seven with a year last."
+        )
+    second, minute, hour, day, month, weekday, year = [*(["0"] if len(words) == 5 else []), *words, "*"][:7]
+    day, weekday = ("*" if text == "?" else text for text in (day, weekday))
+    seconds, minutes, hours = expanded(SECOND, second), expanded(MINUTE, minute), expanded(HOUR, hour)
+    if dialect == "celery":
+        both_days, follows_real_time = True, len(hours) == 24
+    else:
+        both_days, follows_real_time = "*" in (day[0], weekday[0]), "*" in (minute[0], hour[0])
+    return Pattern(
+        seconds=seconds,
+        minutes=minutes,
+        hours=hours,
+        days=day_terms(day, weekday, both=both_days),
+        months=expanded(MONTH, month),
+        years=None if year == "*" else expanded(YEAR, year),
+        follows_real_time=follows_real_time,
+    )

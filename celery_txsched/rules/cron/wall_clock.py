@@ -1,0 +1,61 @@
+"""The search through naive wall-clock time. croniter never sees a zone: it would run a daily job twice."""
+
+from __future__ import annotations
+
+from calendar import monthrange
+from copy import copy
+from datetime import datetime, timedelta
+
+from croniter import CroniterBadDateError, croniter
+
+from celery_txsched.rules.cron.days import Days, listed
+from celery_txsched.rules.cron.expression import Pattern
+
+# The rarest date that does come, 29 February on a given weekday, takes at most 40 years.
+_HORIZON_YEARS = 41
+_SECOND = timedelta(seconds=1)
+_ANY_START = datetime(2000, 1, 1)  # noqa: DTZ001
+
+
+class WallClock:
+    """Finds the wall-clock times that a pattern selects."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._years = pattern.years
+        self._searches = [(_search(pattern, days), days.shortest_month) for days in pattern.days]
+
+    def next_after(self, wall: datetime) -> datetime | None:
+        # Years are ours to skip, so that one beyond the horizon is still found.
+        while (found := self._in_any_year(wall)) is not None:
+            if self._years is None or found.year in self._years:
+                return found
+            year = min((year for year in self._years if year > found.year), default=None)
+            if year is None:
+                break
+            wall = _ANY_START.replace(year=year) - _SECOND
+        return None
+
+    def _in_any_year(self, wall: datetime) -> datetime | None:
+        matches = (_first(search, shortest_month, wall) for search, shortest_month in self._searches)
+        return min(filter(None, matches), default=None)
+
+
+def _search(pattern: Pattern, days: Days) -> croniter:
+    fields = [listed(pattern.minutes, 60), listed(pattern.hours, 24), days.of_month]
+    fields += [listed(pattern.months, 12), days.of_week, listed(pattern.seconds, 60)]
+    return croniter(" ".join(fields), _ANY_START, day_or=False, max_years_between_matches=_HORIZON_YEARS)
+
+
+def _first(search: croniter, shortest_month: int, wall: datetime) -> datetime | None:
+    search = copy(search)  # it keeps a cursor, and threads share it
+    last_year = wall.year + _HORIZON_YEARS
+    while wall.year <= last_year:
+        try:
+            wall = search.get_next(datetime, start_time=wall)
+        except (CroniterBadDateError, OverflowError, ValueError):  # the last two: past the year 9999
+            break
+        length = monthrange(wall.year, wall.month)[1]
+        if length >= shortest_month:
+            return wall
+        wall = wall.replace(day=length, hour=23, minute=59, second=59)
+    return None
