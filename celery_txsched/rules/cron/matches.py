@@ -1,4 +1,4 @@
-"""The next occurrence of an expression in a zone, memoised: a burst asks the same thing thousands of times."""
+"""The next occurrence of an expression in a zone, memoised: a burst asks the same thing many times."""
 
 from __future__ import annotations
 
