@@ -1,0 +1,203 @@
+"""The ``txsched_*`` settings of a Celery app, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
+from typing import Any, Literal, get_args
+
+from .errors import InvalidSchedule, SettingsError
+from .redis_options import OPTION_NAMES, checked_options, did_you_mean
+from .redis_url import SCHEMES, locate, scheme_of
+from .rules.times import as_duration, shown
+
+Durability = Literal["memory", "replicated", "fsynced"]
+
+_CLUSTER_PARTITIONS = 16
+_MAX_NAMESPACE = 200
+_LARGEST = {"partitions": 1024, "max_inflight": 10_000, "history": 10_000, "max_payload": 256 * 2**20}
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str = field(repr=False)
+    redis_options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    namespace: str = "txsched"
+    namespace_is_explicit: bool = False
+    partitions: int = 1
+    durability: Durability = "memory"
+    poll_period: timedelta = timedelta(seconds=1)
+    max_inflight: int = 200
+    claim_timeout: timedelta = timedelta(seconds=5)
+    stale_after: timedelta = timedelta(seconds=600)
+    run_lease: timedelta = timedelta(seconds=60)
+    retry_base: timedelta = timedelta(seconds=30)
+    retry_max: timedelta = timedelta(hours=1)
+    retention: timedelta = timedelta(days=7)
+    history: int = 20
+    default_initial_delay: timedelta | None = None
+    max_payload: int = 2**20
+
+    @property
+    def safe_url(self) -> str:
+        """The URL without credentials or options, fit for a log or a page."""
+        return locate(self.url, self.redis_options).safe_url
+
+
+_NAMES = tuple(each.name for each in fields(Settings) if each.name != "namespace_is_explicit")
+
+
+def load_settings(app: Any, *, url: str | None = None) -> Settings:
+    """Read and check the app's settings. ``url`` replaces ``txsched_url`` and its options."""
+    given = _given(app)
+    own_url, own_options = given.pop("url", None), given.pop("redis_options", {})
+    if url is not None:
+        own_url, own_options = url, {}
+    options = checked_options(own_options, "txsched_redis_options")
+    prefix = ""
+    if own_url is None:
+        url, inherited, prefix = _from_broker(app.conf)
+        options = inherited | options
+        location = locate(url, options, source="broker_url")
+    else:
+        url = _url_text(own_url, "txsched_url")
+        location = locate(url, options, strict=True)
+
+    values = {name: _checked(name, value) for name, value in given.items()}
+    values["namespace"] = prefix + values.get("namespace", Settings.namespace)
+    if location.kind == "cluster":
+        values.setdefault("partitions", _CLUSTER_PARTITIONS)
+    settings = Settings(url, options, namespace_is_explicit="namespace" in given, **values)
+    _check_together(settings, location.options)
+    return settings
+
+
+def is_configured(app: Any) -> bool:
+    """Whether the app means to use this package, rightly configured or not."""
+    try:
+        scheduler = app.conf.get("beat_scheduler")
+        names = [scheduler, *(base.__module__ for base in getattr(scheduler, "__mro__", ()))]
+        if any(name == "txsched" or str(name).startswith("celery_txsched") for name in names):
+            return True
+        return bool(_given(app))
+    except SettingsError:
+        return True
+    except Exception:  # The app's own configuration is broken, which Celery will report.
+        return False
+
+
+def _given(app: Any) -> dict[str, Any]:
+    """The settings that are set, by short name. ``None`` stands for the default."""
+    conf = app.conf
+    # Reading comes first because it finalises a lazy configuration.
+    given = {name: conf.get(f"txsched_{name}") for name in _NAMES}
+    prefix = f"{(app.namespace or 'celery').rstrip('_')}_".lower()
+    for key in [key for key in conf if isinstance(key, str)]:
+        unprefixed = key.lower().removeprefix(prefix)
+        if not unprefixed.startswith("txsched_"):
+            continue
+        name = unprefixed.removeprefix("txsched_")
+        # Outside Celery's namespace, an upper-case name may be one of the project's own constants.
+        outside = bool(app.namespace) and key.startswith("TXSCHED_")
+        if name not in _NAMES:
+            if not outside:
+                raise SettingsError(f"{shown(key)} is not a setting. {_suggestion(key, name)}")
+        elif given[name] is None and conf[key] is not None:
+            if outside:
+                raise SettingsError(f"Celery does not read {key}. Did you mean {prefix.upper() + key!r}?")
+            given[name] = conf[key]
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _suggestion(key: str, name: str) -> str:
+    # Match on the short name: the prefix that all share would make every name look close.
+    hint = did_you_mean(name, _NAMES)
+    for known in _NAMES:
+        spelt = key[: len(key) - len(name)] + (known.upper() if key.isupper() else known)
+        hint = hint.replace(repr(known), repr(spelt))
+    return hint
+
+
+def _url_text(url: object, source: str) -> str:
+    if isinstance(url, list | tuple) and all(isinstance(each, str) for each in url):
+        return ";".join(url)
+    if not isinstance(url, str):
+        raise SettingsError(f"{source} must be text, such as 'redis://localhost', not {type(url).__name__}.")
+    return url
+
+
+def _from_broker(conf: Any) -> tuple[str, dict[str, Any], str]:
+    """The broker's URL, client options and key prefix."""
+    url = _url_text(conf.broker_write_url or "", "broker_url")
+    scheme = scheme_of(url)
+    if scheme not in SCHEMES:
+        broker = f"the broker is {scheme}://, not Redis" if scheme else "there is no Redis broker"
+        raise SettingsError(f"txsched_url is not set, and {broker}. Set txsched_url = 'redis://host:6379/0'.")
+    transport = conf.broker_transport_options or {}
+    options = {"username": conf.get("broker_user"), "password": conf.get("broker_password")}
+    # The broker's timeouts suit its blocking reads; ours must notice a dead Redis within seconds.
+    options |= {
+        name: value
+        for name, value in transport.items()
+        if name in OPTION_NAMES and not name.endswith("_timeout") and not name.startswith("ssl")
+    }
+    if isinstance(sentinel := options.get("sentinel_kwargs"), Mapping):
+        options["sentinel_kwargs"] = {name: sentinel[name] for name in OPTION_NAMES & sentinel.keys()}
+    options = checked_options(options, "broker_transport_options")
+    if tls := conf.broker_use_ssl:
+        options |= checked_options({} if tls is True else tls, "broker_use_ssl") | {"ssl": True}
+    prefix = transport.get("global_keyprefix") or ""
+    if prefix and not _is_key_text(prefix):
+        raise SettingsError(
+            f"The broker's global_keyprefix {shown(prefix)} can't start the store's keys, which take no "
+            "braces, white space or control characters. Set txsched_url, so that the prefix is not used."
+        )
+    return url, options, prefix
+
+
+def _is_key_text(text: object) -> bool:
+    return (
+        isinstance(text, str)
+        and 0 < len(text) <= _MAX_NAMESPACE
+        and text.isprintable()
+        and not set(text) & set("{} ")
+    )
+
+
+def _checked(name: str, value: Any) -> Any:
+    setting = f"txsched_{name}"
+    if name == "namespace":
+        if not _is_key_text(value):
+            raise SettingsError(
+                f"{setting} must be 1 to {_MAX_NAMESPACE} characters, without braces, white space or "
+                f"control characters, not {shown(value)}."
+            )
+    elif name == "durability":
+        if value not in get_args(Durability):
+            hint = did_you_mean(str(value).lower(), get_args(Durability))
+            raise SettingsError(f"{setting} can't be {shown(value)}. {hint}")
+    elif name in _LARGEST:
+        if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _LARGEST[name]:
+            raise SettingsError(
+                f"{setting} must be a whole number from 1 to {_LARGEST[name]:,}, not {shown(value)}."
+            )
+    else:
+        try:
+            return as_duration(value, setting, allow_zero=name == "default_initial_delay")
+        except InvalidSchedule as error:
+            raise SettingsError(str(error)) from None
+    return value
+
+
+def _check_together(settings: Settings, options: Mapping[str, Any]) -> None:
+    if settings.retry_base > settings.retry_max:
+        raise SettingsError(
+            f"txsched_retry_base ({settings.retry_base}) is longer than txsched_retry_max "
+            f"({settings.retry_max}). Lower the first or raise the second."
+        )
+    if settings.durability != "memory" and options.get("socket_timeout", 2) <= 1:
+        raise SettingsError(
+            f"txsched_durability = {settings.durability!r} waits up to 1 s for Redis, so a socket_timeout "
+            f"of {options['socket_timeout']} s is too short. Raise it above 1, or leave it out."
+        )
