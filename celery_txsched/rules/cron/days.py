@@ -1,6 +1,6 @@
 """The two day fields, as terms that croniter can search.
 
-croniter mishandles or refuses a list that mixes plain values with L, W or #, so each kind is its own term.
+croniter refuses a list that mixes plain values with L, W or #, so each kind is its own term.
 """
 
 from __future__ import annotations

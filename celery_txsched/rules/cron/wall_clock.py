@@ -22,17 +22,21 @@ class WallClock:
 
     def __init__(self, pattern: Pattern) -> None:
         self._years = pattern.years
-        self._searches = [(_search(pattern, days), days.shortest_month) for days in pattern.days]
+        searches = [(_search(pattern, days), days.shortest_month) for days in pattern.days]
+        # A term that never matches is the slowest to search, so find that out only once.
+        self._searches = [term for term in searches if _first(*term, _ANY_START)]
 
     def next_after(self, wall: datetime) -> datetime | None:
+        if self._years is None:
+            return self._in_any_year(wall)
         # Years are ours to skip, so that one beyond the horizon is still found.
-        while (found := self._in_any_year(wall)) is not None:
-            if self._years is None or found.year in self._years:
-                return found
-            year = min((year for year in self._years if year > found.year), default=None)
-            if year is None:
-                break
-            wall = _ANY_START.replace(year=year) - _SECOND
+        reached = wall.year
+        for year in sorted(self._years):
+            if year >= reached:
+                found = self._in_any_year(max(wall, _ANY_START.replace(year=year) - _SECOND))
+                if found is None or found.year in self._years:
+                    return found
+                reached = found.year
         return None
 
     def _in_any_year(self, wall: datetime) -> datetime | None:
