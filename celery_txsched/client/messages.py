@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from typing import Any, TypeVar
 
+import msgspec
 from celery.canvas import Signature
 
 from celery_txsched.client.message_codec import differences, explain, from_json, is_model_class, to_json
@@ -61,7 +62,7 @@ def message_target(message: Any) -> Target:
 def decode_message(cls: type[M], data: Any) -> M:
     try:
         message: M = from_json(cls, data)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
         raise InvalidSchedule(
             f"the stored message no longer fits {cls.__name__}: {explain(error)}; "
             "give new fields a default, and keep the types of old ones"

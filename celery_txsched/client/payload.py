@@ -100,7 +100,7 @@ def payload_digest(body: bytes) -> bytes:
 def survives_json(value: object) -> bool:
     """Whether a round trip gives the same values of the same types."""
     try:
-        measure([value], -1, _LARGEST_REDIS_STRING, judge_exactly, (list,))
+        measure([value], 0, _LARGEST_REDIS_STRING, judge_exactly, (list,))
         _encode_with_kombu(value)
     except Exception:
         return False
