@@ -1,10 +1,24 @@
-"""Importing a project's app into a process that goes on to import others under the same name."""
+"""Using a project's app in this process, without leaving anything behind for the next one."""
 
 import importlib
 import sys
 from contextlib import contextmanager
 
 from celery import _state
+
+
+@contextmanager
+def closing_app(app):
+    with app:
+        try:
+            yield app
+        finally:
+            # A result that is garbage-collected unsubscribes. With its Redis gone by then, it would
+            # stall some later test while it tries to reconnect.
+            consumer = getattr(app._backend, "result_consumer", None)
+            if getattr(consumer, "_pubsub", None) is not None:
+                consumer.stop()
+                consumer._pubsub = None
 
 
 @contextmanager
@@ -16,7 +30,7 @@ def imported(name, directory):
     sys.path.insert(0, str(directory))
     try:
         module = importlib.import_module(name)
-        with module.app:
+        with closing_app(module.app):
             yield module
     finally:
         sys.path.remove(str(directory))

@@ -10,7 +10,7 @@ from textwrap import dedent
 
 from celery import Celery
 
-from tests.support.importing import imported
+from tests.support.importing import closing_app, imported
 from tests.support.ledger import Ledger
 from tests.support.processes import Process
 from tests.support.waiting import TIMEOUT, wait_until
@@ -129,7 +129,7 @@ class App:
         """A Celery app in this process with the same name and settings, but none of the code."""
         app = Celery("tasks", set_as_current=False)
         app.conf.update(self.settings)
-        return self._project.cleanup.enter_context(app)
+        return self._project.cleanup.enter_context(closing_app(app))
 
     def load(self):
         """Import `tasks` in this process, and return the module."""
@@ -138,6 +138,8 @@ class App:
     def environment(self, extra=None):
         # A developer's CELERY_BROKER_URL would win over the private broker.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("CELERY_")}
+        # Without cached bytecode, each start would spend seconds compiling.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         python_path = os.pathsep.join([str(self.directory), str(REPOSITORY)])
         own = {"PYTHONPATH": python_path, "PYTHONUNBUFFERED": "1", "C_FORCE_ROOT": "1"}
         return inherited | own | (extra or {})
