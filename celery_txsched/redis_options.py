@@ -104,7 +104,7 @@ def _checked(name: str, value: Any, source: str) -> Any:
     if name == "sentinel_kwargs":
         return checked_options(value, f"sentinel_kwargs in {source}")
     if name == "ssl_cert_reqs":
-        mode = _CERT_REQS.get(value.lower().removeprefix("cert_")) if isinstance(value, str) else value
+        mode = _CERT_REQS.get(value.lower().removeprefix("cert_"), -1) if isinstance(value, str) else value
         if mode not in _CERT_REQS.values():
             raise wrong
         return ssl.VerifyMode(mode)

@@ -105,6 +105,7 @@ class Link:
 
     def close(self) -> None:
         """Close the idle connections. A later call opens new ones."""
+        self._topology.close()
         for address in list(self._idle):
             self._drop_idle(address)
 

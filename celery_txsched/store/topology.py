@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from redis.crc import key_slot
@@ -29,6 +30,8 @@ class Topology:
     def __init__(self, location: Location) -> None:
         self._options = location.options
         self._seeds = self._informants = location.addresses
+        # By process and address. Sentinels are asked every second, too often for a TLS handshake each time.
+        self._kept: dict[tuple[int, Address], Wire] = {}
 
     def primary(self, key: bytes, deadline: float) -> Address:
         return self._seeds[0]
@@ -40,6 +43,11 @@ class Topology:
     def doubt(self, address: Address) -> None:
         """Note that this node failed, so that the next call asks again."""
 
+    def close(self) -> None:
+        with suppress(KeyError):
+            while True:
+                self._kept.popitem()[1].close()
+
     def _ask_any(
         self, ask: Callable[[Wire, float], Answer], options: Mapping[str, Any], deadline: float
     ) -> Answer:
@@ -49,14 +57,27 @@ class Topology:
             if timeout <= 0:
                 break
             try:
-                with closing(Wire(address, options, timeout)) as wire:
-                    return ask(wire, timeout)
+                if kept := self._kept.pop((os.getpid(), address), None):
+                    # Most often it was closed for being idle; a new connection tells.
+                    with suppress(Transient):
+                        return self._ask_and_keep(ask, kept, timeout / 2)
+                return self._ask_and_keep(ask, Wire(address, options, timeout), timeout)
             except Failure as failure:
                 failures.append(failure)
                 self._ask_last(address)
         # A node that is up knows more about the trouble than one that is down.
         failures.sort(key=lambda each: (isinstance(each, Unreachable), not isinstance(each, Transient)))
         raise failures[0] if failures else Transient("No node named the primary in time. Check the network.")
+
+    def _ask_and_keep(self, ask: Callable[[Wire, float], Answer], wire: Wire, timeout: float) -> Answer:
+        try:
+            answer = ask(wire, timeout)
+        except BaseException:
+            wire.close()
+            raise
+        if self._kept.setdefault((os.getpid(), wire.address), wire) is not wire:
+            wire.close()
+        return answer
 
     def _ask_last(self, address: Address) -> None:
         self._informants = tuple(sorted(self._informants, key=lambda each: each == address))
