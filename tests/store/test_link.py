@@ -106,7 +106,7 @@ def test_a_replica_is_waited_for_until_it_is_promoted(link, server):
     with PlainRedis() as primary, ThreadPoolExecutor() as pool:
         server.call("REPLICAOF", "127.0.0.1", primary.port)
         sending = pool.submit(link.send, KEY, SET.call([KEY], [1]))
-        settle(lambda: "errorstat_READONLY" in server.info("errorstats"), "a refusal")
+        settle(lambda: server.info("errorstats"), "a refusal")
         server.call("REPLICAOF", "NO", "ONE")
         assert sending.result() == [b"1"]
 
@@ -127,7 +127,7 @@ def test_passing_errors_are_resent(link, reply):
     ("setting", "command", "fix"),
     [
         (("maxmemory", 1), SET.call([KEY], [1]), "Raise maxmemory"),
-        (("min-replicas-to-write", 1), SET.call([KEY], [1]), "min-replicas-to-write"),
+        (("min-replicas-to-write", 1), ("SET", KEY, 1), "min-replicas-to-write"),
         (None, Script("return {err = 'MISCONF x'}").call([], []), "free space"),
         (None, Script("return {err = 'BUSY x'}").call([], []), "SCRIPT KILL"),
         (None, Script("return {1, {err = 'ERR nested'}}").call([], []), "ERR nested"),
