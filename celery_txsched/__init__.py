@@ -1,0 +1,83 @@
+"""A Celery scheduler without a single point of failure.
+
+Exports are lazy, so that `rules`, the ``celery`` command and the pytest plugin load nothing that they don't use.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from celery_txsched.errors import (
+    CadenceError,
+    InvalidSchedule,
+    ScheduleNotFound,
+    ScheduleSettled,
+    SettingsError,
+    StoreUnavailable,
+    TxSchedError,
+)
+
+if TYPE_CHECKING:
+    from celery_txsched.beat.scheduler import TxScheduler
+    from celery_txsched.client.batch import Batch
+    from celery_txsched.client.context import Occurrence, current_occurrence
+    from celery_txsched.client.ids import ScheduleId
+    from celery_txsched.client.schedules import Schedules
+    from celery_txsched.client.steering import CancelPeriodic, Next
+    from celery_txsched.client.views import Change, Receipt, Run, Schedule
+    from celery_txsched.declare.handles import handles
+    from celery_txsched.declare.periodic import periodic
+
+__all__ = [
+    "Batch",
+    "CadenceError",
+    "CancelPeriodic",
+    "Change",
+    "InvalidSchedule",
+    "Next",
+    "Occurrence",
+    "Receipt",
+    "Run",
+    "Schedule",
+    "ScheduleId",
+    "ScheduleNotFound",
+    "ScheduleSettled",
+    "Schedules",
+    "SettingsError",
+    "StoreUnavailable",
+    "TxSchedError",
+    "TxScheduler",
+    "current_occurrence",
+    "handles",
+    "periodic",
+]
+
+_HOMES = {
+    "Batch": "client.batch",
+    "CancelPeriodic": "client.steering",
+    "Change": "client.views",
+    "Next": "client.steering",
+    "Occurrence": "client.context",
+    "Receipt": "client.views",
+    "Run": "client.views",
+    "Schedule": "client.views",
+    "ScheduleId": "client.ids",
+    "Schedules": "client.schedules",
+    "TxScheduler": "beat.scheduler",
+    "current_occurrence": "client.context",
+    "handles": "declare.handles",
+    "periodic": "declare.periodic",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

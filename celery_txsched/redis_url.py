@@ -43,9 +43,7 @@ def scheme_of(url: str) -> str:
     return match[1].lower() if match else ""
 
 
-def locate(
-    url: str, options: Mapping[str, Any], *, source: str = "txsched_url", strict: bool = False
-) -> Location:
+def locate(url: str, options: Mapping[str, Any], *, source: str = "txsched_url", strict: bool = False) -> Location:
     """Combine a URL with client options, which win. ``strict`` refuses unknown query parameters."""
     scheme = scheme_of(url)
     if scheme not in SCHEMES:

@@ -158,10 +158,7 @@ def _from_broker(conf: Any) -> tuple[str, dict[str, Any], str]:
 
 def _is_key_text(text: object) -> bool:
     return (
-        isinstance(text, str)
-        and 0 < len(text) <= _MAX_NAMESPACE
-        and text.isprintable()
-        and not set(text) & set("{} ")
+        isinstance(text, str) and 0 < len(text) <= _MAX_NAMESPACE and text.isprintable() and not set(text) & set("{} ")
     )
 
 
@@ -179,9 +176,7 @@ def _checked(name: str, value: Any) -> Any:
             raise SettingsError(f"{setting} can't be {shown(value)}. {hint}")
     elif name in _LARGEST:
         if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _LARGEST[name]:
-            raise SettingsError(
-                f"{setting} must be a whole number from 1 to {_LARGEST[name]:,}, not {shown(value)}."
-            )
+            raise SettingsError(f"{setting} must be a whole number from 1 to {_LARGEST[name]:,}, not {shown(value)}.")
     else:
         try:
             return as_duration(value, setting, allow_zero=name == "default_initial_delay")

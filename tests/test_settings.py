@@ -138,9 +138,7 @@ def test_the_broker_lends_its_options_and_prefix():
     assert (settings.namespace, settings.namespace_is_explicit) == ("shop:txsched", False)
     assert settings.redis_options == {"client_name": "a", "ssl": True, "ssl_cert_reqs": ssl.CERT_NONE}
 
-    own = load_settings(
-        app_with(**conf, txsched_namespace="jobs", txsched_redis_options={"client_name": "b"})
-    )
+    own = load_settings(app_with(**conf, txsched_namespace="jobs", txsched_redis_options={"client_name": "b"}))
     assert (own.namespace, own.namespace_is_explicit) == ("shop:jobs", True)
     assert own.redis_options["client_name"] == "b"
     assert load_settings(app_with(**conf, txsched_url="redis://other")) == Settings("redis://other")

@@ -1,0 +1,1 @@
+"""Beat: the firing pass, publishing, reconciling and sweeping."""

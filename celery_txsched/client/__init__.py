@@ -1,0 +1,1 @@
+"""`Schedules`, what it sends, and what a run knows of itself."""

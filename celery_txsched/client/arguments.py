@@ -10,15 +10,11 @@ from typing import Any
 
 from celery import Celery, Task
 
+from celery_txsched.celery_compat import argument_checker, is_pydantic_wrapper, known_task
 from celery_txsched.client.message_codec import explain, is_model_class
 from celery_txsched.errors import InvalidSchedule
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
-
-
-def known_task(app: Celery, name: str) -> Task | None:
-    # Reading app.tasks would finalize an app whose tasks are still being imported.
-    return app._tasks.get(name)
 
 
 def check_arguments(
@@ -33,7 +29,7 @@ def fit_arguments(app: Celery, task: Task | None, args: Sequence[Any], kwargs: d
         return args, kwargs
     if task.typing:
         try:
-            if header := getattr(task, "__header__", None):
+            if header := argument_checker(task):
                 header(*args, **kwargs)
             elif type(task).__call__ is Task.__call__:
                 inspect.signature(task.run).bind(*args, **kwargs)
@@ -58,8 +54,7 @@ def fit_arguments(app: Celery, task: Task | None, args: Sequence[Any], kwargs: d
 def _model_parameters(task: Task) -> tuple[dict[int, str], dict[str, Any]]:
     """For a ``pydantic=True`` task: its parameters' names by position, and their models by name."""
     body: Any = getattr(task, "__wrapped__", None)
-    # Celery records pydantic=True nowhere but in the wrapper that it puts around the function.
-    if getattr(body, "__globals__", {}).get("__name__") != "celery.app.base":
+    if not is_pydantic_wrapper(body):
         return {}, {}
     parameters = inspect.signature(body).parameters.values()
     try:
@@ -84,8 +79,7 @@ def _model_argument(app: Celery, task: Task, name: str, model: Any, value: Any) 
         back = model.model_validate(data, context={"celery_app": app, "celery_task_name": task.name})
     except ValueError as error:
         raise InvalidSchedule(
-            f"the argument {name!r} of the task {task.name!r} is not a valid {model.__name__}: "
-            f"{explain(error)}"
+            f"the argument {name!r} of the task {task.name!r} is not a valid {model.__name__}: {explain(error)}"
         ) from None
     if is_instance and back != value:
         raise InvalidSchedule(

@@ -39,9 +39,7 @@ class _Launcher(Task):  # type: ignore[misc]
         first, routing = _first_task(args[0])
         task = self.app.tasks.get(first["task"])
         own = {name: getattr(task, name) for name in _ROUTING if getattr(task, name, None) is not None}
-        route = self.app.amqp.router.route(
-            {**own, **routing}, _route_name(first), first["args"], first["kwargs"], task
-        )
+        route = self.app.amqp.router.route({**own, **routing}, _route_name(first), first["args"], first["kwargs"], task)
         options.pop("route_name", None)
         chosen = {name: route[name] for name in _ROUTING if route.get(name) is not None}
         return super().apply_async(args, kwargs, **{**chosen, **options})

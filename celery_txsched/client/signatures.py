@@ -12,7 +12,8 @@ from celery import Celery
 from celery.canvas import chunks, xmap, xstarmap
 from kombu import Exchange, Queue
 
-from celery_txsched.client.arguments import fit_arguments, known_task
+from celery_txsched.celery_compat import task_of
+from celery_txsched.client.arguments import fit_arguments
 from celery_txsched.errors import InvalidSchedule
 from celery_txsched.rules.times import shown
 
@@ -37,8 +38,7 @@ class Flattener:
     def signature(self, given: Any, leading: Leading = (), depth: int = 0) -> dict[str, Any]:
         if depth > MAX_CANVAS_DEPTH:
             raise InvalidSchedule(
-                f"signatures are nested more than {MAX_CANVAS_DEPTH} deep, or linked in a circle; "
-                "flatten the canvas"
+                f"signatures are nested more than {MAX_CANVAS_DEPTH} deep, or linked in a circle; flatten the canvas"
             )
         if not isinstance(given, dict) or not isinstance(given.get("task"), str) or not given["task"]:
             raise InvalidSchedule(f"{shown(given)} is not a signature of a named task; use task.s(...)")
@@ -56,7 +56,7 @@ class Flattener:
             options.setdefault("route_name", mapped["task"])
         elif leading is not None or given.get("immutable"):
             before = () if given.get("immutable") else leading or ()
-            task = getattr(given, "_type", None) or known_task(self._app, given["task"])
+            task = task_of(self._app, given)
             args, kwargs = fit_arguments(self._app, task, (*before, *args), kwargs)
             args = args[len(before) :]
         return {
@@ -115,9 +115,7 @@ class Flattener:
     def _listed(self, items: Iterable[Any], spend: bool = True) -> list[Any]:
         listed = list(islice(items, self._room + 1))  # a group may be an endless generator
         if len(listed) > self._room:
-            raise InvalidSchedule(
-                f"the canvas has more than {MAX_CANVAS_SIZE:,} parts; schedule a task that builds it"
-            )
+            raise InvalidSchedule(f"the canvas has more than {MAX_CANVAS_SIZE:,} parts; schedule a task that builds it")
         if spend:
             self._room -= len(listed)
         return listed
@@ -145,7 +143,5 @@ def _expiry(value: Any) -> Any:
         if value.utcoffset() is None:
             raise InvalidSchedule(f"expires={value.isoformat()} has no time zone; pass an aware datetime")
     elif type(value) not in (int, float) or not 0 <= value < inf:
-        raise InvalidSchedule(
-            f"expires={shown(value)} must be an aware datetime, or a timedelta or seconds from 0 up"
-        )
+        raise InvalidSchedule(f"expires={shown(value)} must be an aware datetime, or a timedelta or seconds from 0 up")
     return value

@@ -94,9 +94,7 @@ def judge_exactly(value: Any, depth: int, room: int) -> int:
     else:
         for base in (str, int, float, dict, list, tuple):
             if isinstance(value, base):
-                raise Unstorable(
-                    f"is a {kind.__name__}, which would lose its type; pass a plain {base.__name__}"
-                )
+                raise Unstorable(f"is a {kind.__name__}, which would lose its type; pass a plain {base.__name__}")
         if isinstance(value, bytes) and len(value) > room:
             raise TooLarge
         size = _size_if_it_returns(value)

@@ -7,7 +7,8 @@ from typing import Any
 from celery import Celery, Task
 from celery.canvas import Signature
 
-from celery_txsched.client.arguments import check_arguments, fit_arguments, known_task
+from celery_txsched.celery_compat import task_of
+from celery_txsched.client.arguments import check_arguments, fit_arguments
 from celery_txsched.client.launch import launch_target
 from celery_txsched.client.messages import is_message, is_message_class, message_target
 from celery_txsched.client.signatures import Flattener
@@ -53,7 +54,7 @@ def _signature_target(app: Celery, signature: Any) -> Target:
                 raise InvalidSchedule(f"the signature has the option {option}, but {reason}")
     name = signature.get("task")
     if type(signature) is Signature and name and type(name) is str and not signature.get("subtask_type"):
-        task = signature._type or known_task(app, name)
+        task = task_of(app, signature)
         args, kwargs = fit_arguments(app, task, signature.get("args") or (), signature.get("kwargs") or {})
         return Target(name, args, kwargs, Flattener(app).options(options) if options else {})
     plain = Flattener(app).signature(signature)

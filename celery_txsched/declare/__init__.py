@@ -1,0 +1,1 @@
+"""Schedules that come from code: decorators and ``beat_schedule`` entries."""

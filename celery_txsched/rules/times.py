@@ -77,9 +77,7 @@ def as_instant(value: object, name: str) -> datetime:
     raise _refusal(name, value, "is out of range. Give a time in the years 1970 to 9000.")
 
 
-def as_duration(
-    value: object, name: str, *, allow_zero: bool = False, allow_negative: bool = False
-) -> timedelta:
+def as_duration(value: object, name: str, *, allow_zero: bool = False, allow_negative: bool = False) -> timedelta:
     """The duration that the argument `name` stands for. Allowing negative ones allows zero too."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()

@@ -148,9 +148,7 @@ class Link:
 
     def _connect(self, address: Address, deadline: float) -> Wire:
         location = self._location
-        return Wire(
-            address, location.options, self._time_left(deadline), clustered=location.kind == "cluster"
-        )
+        return Wire(address, location.options, self._time_left(deadline), clustered=location.kind == "cluster")
 
     def _time_left(self, deadline: float) -> float:
         return max(min(self._timeout, deadline - time.monotonic()), min(self._timeout, _SHORTEST_ATTEMPT))

@@ -109,9 +109,7 @@ class Listener:
             opening = self._opening = Future()
             # In a thread, because a name lookup or a handshake can take longer than the caller will wait.
             try:
-                threading.Thread(
-                    target=self._open, args=[opening], name="txsched-listen", daemon=True
-                ).start()
+                threading.Thread(target=self._open, args=[opening], name="txsched-listen", daemon=True).start()
             except RuntimeError:
                 opening.set_result(None)
         if not wait_for([opening], timeout).done:

@@ -48,9 +48,7 @@ class Topology:
             while True:
                 self._kept.popitem()[1].close()
 
-    def _ask_any(
-        self, ask: Callable[[Wire, float], Answer], options: Mapping[str, Any], deadline: float
-    ) -> Answer:
+    def _ask_any(self, ask: Callable[[Wire, float], Answer], options: Mapping[str, Any], deadline: float) -> Answer:
         failures: list[Failure] = []
         for address in self._informants:
             timeout = min(options.get("socket_timeout", _ASK_TIMEOUT), deadline - time.monotonic())
@@ -98,9 +96,7 @@ class Sentinels(Topology):
         if known:
             deadline = min(deadline, time.monotonic() + 2 * _ASK_TIMEOUT)
         try:
-            known = self._primary = self._ask_any(
-                self._ask, self._options.get("sentinel_kwargs", {}), deadline
-            )
+            known = self._primary = self._ask_any(self._ask, self._options.get("sentinel_kwargs", {}), deadline)
         except Failure as failure:
             if not known:
                 raise type(failure)(

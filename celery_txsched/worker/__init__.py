@@ -1,0 +1,21 @@
+"""Importing this module guards every worker that then starts in this process. It only connects signals."""
+
+from typing import Any
+
+from celery import signals
+
+
+def _guard_worker(sender: Any, **_: Any) -> None:
+    from celery_txsched.worker.install import install_in_worker
+
+    install_in_worker(sender)
+
+
+def _guard_child(**_: Any) -> None:
+    from celery_txsched.worker.install import install_in_child
+
+    install_in_child()
+
+
+signals.worker_init.connect(_guard_worker, weak=False)
+signals.worker_process_init.connect(_guard_child, weak=False)

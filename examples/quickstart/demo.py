@@ -56,9 +56,7 @@ class Demo:
         self.wait_for_runs(2)
         paused_at, resumed_at = self.pause_and_resume()
         self.wait_for_runs(2)
-        slots = due_slots(
-            self.first_slot, self.period, until=now(), paused_at=paused_at, resumed_at=resumed_at
-        )
+        slots = due_slots(self.first_slot, self.period, until=now(), paused_at=paused_at, resumed_at=resumed_at)
         return tally(slots, self.runs)
 
     def start(self):

@@ -35,6 +35,4 @@ def due_slots(first, period, *, until, paused_at, resumed_at):
 
 def tally(slots, runs):
     served = {run.due_at for run in runs}
-    return Tally(
-        due=len(slots), ran=len(runs), lost=len(set(slots) - served), doubled=len(runs) - len(served)
-    )
+    return Tally(due=len(slots), ran=len(runs), lost=len(set(slots) - served), doubled=len(runs) - len(served))

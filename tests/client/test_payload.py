@@ -20,9 +20,7 @@ from celery_txsched.errors import InvalidSchedule
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 
-plain_leaves = (
-    st.none() | st.booleans() | st.integers() | st.integers(-(2**66), 2**66) | st.text() | st.floats()
-)
+plain_leaves = st.none() | st.booleans() | st.integers() | st.integers(-(2**66), 2**66) | st.text() | st.floats()
 rich_leaves = (
     st.binary()
     | st.uuids()
@@ -34,9 +32,7 @@ rich_leaves = (
 
 
 def nested(leaves):
-    return st.recursive(
-        leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=12
-    )
+    return st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=12)
 
 
 values = nested(plain_leaves) | nested(plain_leaves | rich_leaves)

@@ -12,9 +12,7 @@ EIGHT = datetime(2027, 6, 30, 8, tzinfo=timezone.utc)
 MS = timedelta(milliseconds=1)
 
 
-@pytest.mark.parametrize(
-    ("microseconds", "expected"), [(0, 0), (1, 1), (1000, 1), (1001, 2), (999_001, 1000)]
-)
+@pytest.mark.parametrize(("microseconds", "expected"), [(0, 0), (1, 1), (1000, 1), (1001, 2), (999_001, 1000)])
 def test_times_round_up(microseconds, expected):
     assert ceil_ms(EIGHT.replace(microsecond=microseconds)) == EIGHT + expected * MS
 

@@ -31,9 +31,7 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.nodes = [
-                stack.enter_context(_Node(*self._extra_args, executable=self._executable)) for _ in range(3)
-            ]
+            self.nodes = [stack.enter_context(_Node(*self._extra_args, executable=self._executable)) for _ in range(3)]
             self.broker = stack.enter_context(PlainRedis(executable=self._executable))
             self._owners = [self.nodes[slot * 3 // _SLOTS] for slot in range(_SLOTS)]
             for epoch, node in enumerate(self.nodes, 1):

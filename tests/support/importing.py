@@ -37,11 +37,15 @@ def imported(name, directory):
         for new in set(sys.modules) - known_modules:
             if str(getattr(sys.modules[new], "__file__", "")).startswith(str(directory)):
                 del sys.modules[new]
-        # Celery would otherwise hand this app's tasks to every later app.
-        for finalizer in _state._on_app_finalizers - shared_tasks:
-            if _is_from(finalizer, directory):
-                _state._on_app_finalizers.discard(finalizer)
+        forget_shared_tasks(shared_tasks, directory)
         _state._set_current_app(current_app)
+
+
+def forget_shared_tasks(known, directory):
+    """Celery would otherwise hand the tasks defined in that directory to every later app."""
+    for finalizer in _state._on_app_finalizers - known:
+        if _is_from(finalizer, directory):
+            _state._on_app_finalizers.discard(finalizer)
 
 
 def _is_from(finalizer, directory):

@@ -93,9 +93,7 @@ class App:
     def beat(self, *args, name=None, env=None, wait=True):
         """Start `celery beat`. It is ready once its scheduler is built, just before the first tick."""
         name = name or self._next_name("beat")
-        return self.spawn(
-            name, "beat", "--loglevel=INFO", *args, ready_lines=["<beat ready>"], env=env, wait=wait
-        )
+        return self.spawn(name, "beat", "--loglevel=INFO", *args, ready_lines=["<beat ready>"], env=env, wait=wait)
 
     def spawn(self, name, *args, ready_lines=(), env=None, wait=True):
         """Start any `celery` command in an empty working directory of its own."""

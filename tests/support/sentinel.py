@@ -56,8 +56,7 @@ class Sentinels:
             )
             self._attach_replica()
             self.sentinels = [
-                stack.enter_context(_Sentinel(self.primary.port, self._down_after, self._executable))
-                for _ in range(3)
+                stack.enter_context(_Sentinel(self.primary.port, self._down_after, self._executable)) for _ in range(3)
             ]
             settle(lambda: all(each.knows_everyone() for each in self.sentinels), "the Sentinels to meet")
             self._stack = stack.pop_all()

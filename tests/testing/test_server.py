@@ -12,9 +12,7 @@ from tests.support.deployments import PlainRedis
 def test_it_listens_on_loopback_and_leaves_nothing_behind():
     with RedisServer() as server:
         pid, directory = server.pid, server.directory
-        assert [tuple(each.laddr) for each in psutil.Process(pid).net_connections()] == [
-            ("127.0.0.1", server.port)
-        ]
+        assert [tuple(each.laddr) for each in psutil.Process(pid).net_connections()] == [("127.0.0.1", server.port)]
     assert not psutil.pid_exists(pid) and not directory.exists()
 
 

@@ -15,9 +15,7 @@ _SECOND = timedelta(seconds=1)
 _MAX_CHANGES = 100
 
 
-def next_instant(
-    clock: WallClock, zone: ZoneInfo, after: datetime, *, follows_real_time: bool
-) -> datetime | None:
+def next_instant(clock: WallClock, zone: ZoneInfo, after: datetime, *, follows_real_time: bool) -> datetime | None:
     """The first occurrence after `after`, which is a whole second in UTC."""
     wall = _wall(after, zone)
     first, second = _readings(wall, zone)

@@ -64,9 +64,7 @@ def parsed(expression: object, dialect: Dialect) -> Pattern:
             raise Malformed(f"its dialect {shown(dialect)} is unknown. Use 'cron' or 'celery'.")
         return _read(expression, dialect)
     except Malformed as error:
-        raise CadenceError(
-            "invalid", f"The cron expression {shown(expression)} is invalid: {error}"
-        ) from None
+        raise CadenceError("invalid", f"The cron expression {shown(expression)} is invalid: {error}") from None
 
 
 def normalised(expression: str) -> str:

@@ -69,9 +69,7 @@ def _searched(series: _Series, after: datetime) -> datetime | None:
 
 def _whole_second(after: object) -> datetime:
     if not isinstance(after, datetime) or after.utcoffset() is None:
-        raise CadenceError(
-            "invalid", f"after={shown(after)} is not a time with a time zone. Give an aware datetime."
-        )
+        raise CadenceError("invalid", f"after={shown(after)} is not a time with a time zone. Give an aware datetime.")
     try:
         return max(after.astimezone(timezone.utc), _BEFORE_1970).replace(microsecond=0)
     except OverflowError:
@@ -82,6 +80,4 @@ def _loaded(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, OSError, ValueError) as error:
-        raise CadenceError(
-            "invalid", f"The time zone {name!r} can't be loaded ({error}). Reinstall tzdata."
-        ) from error
+        raise CadenceError("invalid", f"The time zone {name!r} can't be loaded ({error}). Reinstall tzdata.") from error

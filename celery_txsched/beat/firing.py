@@ -1,0 +1,207 @@
+"""The firing pass: claim, decide, open, publish, commit. Each step is done once for the whole batch."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime
+from typing import Any
+
+from celery import Celery
+from msgspec import Struct
+
+from celery_txsched.beat import custom
+from celery_txsched.beat.contact import Contact
+from celery_txsched.beat.evidence import Evidence
+from celery_txsched.beat.outgoing import Outgoing, outgoing_for
+from celery_txsched.beat.publisher import Publisher
+from celery_txsched.client.reasons import reason_for
+from celery_txsched.declare.code import Code
+from celery_txsched.errors import StoreUnavailable
+from celery_txsched.rules.backoff import RetryPolicy
+from celery_txsched.rules.cadence import Custom
+from celery_txsched.rules.instants import to_ms
+from celery_txsched.rules.opening import decide
+from celery_txsched.rules.outlook import Answer, Outlook
+from celery_txsched.rules.record import OpenRun, Record
+from celery_txsched.rules.sending import Delivery, Refused, committed
+from celery_txsched.store.change import name_of
+from celery_txsched.store.clock import Moment
+from celery_txsched.store.codec import NewerFormat, Snapshot
+from celery_txsched.store.keys import Partition
+from celery_txsched.store.store import Reading, Store
+from celery_txsched.store.update import Contended, apply
+
+logger = logging.getLogger("celery_txsched")
+
+# One busy record must not hold up its batch.
+_ATTEMPTS = 4
+_MOST_LARGE_PAYLOAD_BYTES = 8 * 2**20
+
+
+class Pass(Struct):
+    claimed: int
+    moment: Moment
+    next_look_ms: int | None
+    # When the records that were left for another beat come up again.
+    left_until: datetime | None = None
+
+
+class Firing:
+    def __init__(self, app: Celery, store: Store, publisher: Publisher, node: str) -> None:
+        self._app, self._store, self._publisher, self._node = app, store, publisher, node
+        self._settings = settings = store.settings
+        self._retry = RetryPolicy(settings.retry_base, settings.retry_max)
+        self._evidence = Evidence(store, publisher.queue_is_empty)
+        self._left_until: datetime | None = None
+
+    def run(self, partition: Partition, code: Code, contact: Contact) -> Pass:
+        # After an outage, one message tries the broker, so that a whole batch does not earn a backoff.
+        limit = self._settings.max_inflight if self._publisher.outage is None else 1
+        claim = self._store.claim(partition, limit)
+        done = Pass(len(claim.snapshots), claim.moment, claim.next_look_ms)
+        in_contact_since = contact.heard(claim.moment)
+        claim.snapshots = self._sort_out(claim, code, done)
+        if claim.snapshots:
+            opened = self._open(claim, code, in_contact_since, done)
+            if opened:
+                self._commit(claim, opened, self._publish(claim, opened, code), done)
+        return done
+
+    def _sort_out(self, claim: Reading, code: Code, done: Pass) -> list[Snapshot]:
+        """Keep what this beat can deal with now."""
+        kept, for_others, for_next_pass, room = [], [], [], _MOST_LARGE_PAYLOAD_BYTES
+        for snapshot in claim.snapshots:
+            record = snapshot.record
+            if record is None and not isinstance(snapshot.problem, NewerFormat):
+                self._store.set_aside(claim.partition, snapshot)
+            elif record is None or not code.can_evaluate(record):
+                for_others.append(snapshot.address)
+            elif record.call.blob and room <= 0:
+                for_next_pass.append(snapshot.address)
+            else:
+                room -= record.call.blob_size
+                kept.append(snapshot)
+        now = claim.moment.now
+        if for_others:
+            if self._left_until is None or self._left_until <= now:
+                self._left_until = now + self._settings.poll_period
+            done.left_until = self._left_until
+            done.next_look_ms = min(done.next_look_ms or 0, to_ms(self._left_until))
+            self._store.put_back(claim.partition, for_others, self._left_until)
+        if for_next_pass:
+            self._store.put_back(claim.partition, for_next_pass, now)
+        return kept
+
+    def _open(
+        self, claim: Reading, code: Code, in_contact_since: datetime, done: Pass
+    ) -> list[tuple[Snapshot, list[OpenRun]]]:
+        self._evidence.forget()
+        outlook = self._outlook(claim.moment.now, code, in_contact_since)
+
+        def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, list[OpenRun]]:
+            nonlocal outlook
+            if record is None or not code.can_evaluate(record):
+                return record, []
+            if now is not outlook.now:
+                outlook = self._outlook(now, code, in_contact_since)
+            return decide(record, outlook)
+
+        applied = apply(self._store, claim, rule, for_beat=True, attempts=_ATTEMPTS)
+        done.next_look_ms = applied.next_look_ms
+        opened = []
+        for snapshot, runs in zip(applied.snapshots, applied.results, strict=True):
+            if isinstance(runs, Exception):
+                self._put_back_after(runs, claim, snapshot, done)
+            elif runs:
+                opened.append((snapshot, runs))
+        return opened
+
+    def _outlook(self, now: datetime, code: Code, in_contact_since: datetime) -> Outlook:
+        def ask(record: Record, cadence: Custom, now: datetime) -> Answer:
+            answer = custom.ask(self._app, code.entries[record.id], cadence, now, is_new=not record.has_edits)
+            if answer.error is not None:
+                logger.error("Schedule %s can't say when it is due: %r", name_of(record), answer.error)
+            return answer
+
+        settings = self._settings
+        return Outlook(
+            now,
+            self._node,
+            claimed_until=now + settings.claim_timeout,
+            leases_end_from=in_contact_since + settings.run_lease,
+            stale_after=settings.stale_after,
+            retention=settings.retention,
+            retry=self._retry,
+            seems_lost=lambda record, run: self._evidence.seems_lost(record, run, now),
+            ask=ask,
+        )
+
+    def _put_back_after(self, error: Exception, claim: Reading, snapshot: Snapshot, done: Pass) -> None:
+        until = claim.moment.now
+        if not isinstance(error, Contended):
+            until += self._settings.poll_period if isinstance(error, StoreUnavailable) else self._retry.base
+            logger.error("Schedule %r could not be decided on.", snapshot.address, exc_info=error)
+        self._store.put_back(claim.partition, [snapshot.address], until)
+        done.next_look_ms = min(done.next_look_ms or to_ms(until), to_ms(until))
+
+    def _publish(
+        self, claim: Reading, opened: list[tuple[Snapshot, list[OpenRun]]], code: Code
+    ) -> list[list[Delivery]]:
+        """For each record, what became of each of its runs."""
+        partition, epoch = claim.partition, claim.partition.epoch.decode()
+        prepared: list[Outgoing | Refused] = []
+        for snapshot, runs in opened:
+            record = snapshot.record
+            assert record is not None
+            bodies: dict[str, bytes] = {}
+            for run in runs:
+                call = run.call or record.call
+                try:
+                    if call.blob and call.blob not in bodies:
+                        bodies[call.blob] = self._store.body_of(partition, call)
+                    body = bodies[call.blob] if call.blob else call.body
+                    prepared.append(outgoing_for(record, run, body, code, epoch, claim.moment.now))
+                except StoreUnavailable:
+                    raise
+                except Exception as error:
+                    prepared.append(Refused(reason_for(error)))
+        messages = [each for each in prepared if isinstance(each, Outgoing)]
+        if logger.isEnabledFor(logging.INFO):
+            for each in messages:
+                logger.info("Sending due task %s (%s) as %s", name_of(each.record), each.task, each.task_id)
+        sent = iter(self._publisher.publish(messages))
+        deliveries = (next(sent) if isinstance(each, Outgoing) else each for each in prepared)
+        return [[next(deliveries) for _ in runs] for _, runs in opened]
+
+    def _commit(
+        self,
+        claim: Reading,
+        opened: list[tuple[Snapshot, list[OpenRun]]],
+        deliveries: list[list[Delivery]],
+        done: Pass,
+    ) -> None:
+        stale_after, retry = self._settings.stale_after, self._retry
+
+        def rule(n: int, record: Record | None, now: datetime) -> tuple[Record | None, Any]:
+            if record is not None:
+                for run, delivery in zip(opened[n][1], deliveries[n], strict=True):
+                    record = committed(record, run, delivery, now, stale_after, retry)
+            return record, None
+
+        reading = Reading(claim.partition, [snapshot for snapshot, _ in opened], claim.moment, done.next_look_ms)
+        now = self._store.clock.since(claim.moment)
+        applied = apply(self._store, reading, rule, now=now, for_beat=True, attempts=2 * _ATTEMPTS)
+        done.next_look_ms = applied.next_look_ms
+        refusals = 0
+        for (snapshot, runs), outcomes in zip(opened, deliveries, strict=True):
+            for run, outcome in zip(runs, outcomes, strict=True):
+                if isinstance(outcome, Refused) and snapshot.record is not None:
+                    refusals += 1
+                    logger.warning(
+                        "Run %s of schedule %s was refused: %r",
+                        run.key,
+                        name_of(snapshot.record),
+                        outcome.reason,
+                    )
+        if refusals:
+            self._store.count(claim.partition, "refused", refusals)

@@ -1,0 +1,149 @@
+"""One beat: a heartbeat, reconciling, firing and purging, each when it is due, whatever Redis is doing."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+from celery import Celery
+
+from celery_txsched.beat.alarm import Alarm
+from celery_txsched.beat.contact import Contact
+from celery_txsched.beat.firing import Firing
+from celery_txsched.beat.membership import Membership
+from celery_txsched.beat.publisher import Publisher
+from celery_txsched.beat.reconcile import Reconciler
+from celery_txsched.beat.retention import purge_slice
+from celery_txsched.client.launch import register_launcher
+from celery_txsched.declare.code import Code
+from celery_txsched.errors import StoreUnavailable
+from celery_txsched.store import presence
+from celery_txsched.store.keys import Partition
+from celery_txsched.store.namespace import StoreReplaced
+from celery_txsched.store.store import Store
+
+logger = logging.getLogger("celery_txsched")
+
+_RETRY_REDIS_AFTER = 0.25
+_PROBE_BROKER_EVERY = 1.0
+_WHOLE_STORE = -1
+
+
+class Beat:
+    def __init__(self, app: Celery, store: Store, code: Code, publisher: Publisher, node: str | None = None) -> None:
+        register_launcher(app)
+        # The suffix tells apart containers that share a host name and a process id.
+        self.node = node or f"beat-{os.getpid()}-{os.urandom(2).hex()}@{socket.gethostname()}"
+        self.code = code
+        self._store, self._publisher = store, publisher
+        self._poll_period = store.settings.poll_period.total_seconds()
+        self._membership = Membership(app, store, self.node)
+        self._reconciler = Reconciler(store, self.node, self._membership.live_beats)
+        self._firing = Firing(app, store, publisher, self.node)
+        longest_gap = max(store.settings.run_lease / 2, store.settings.poll_period * 2)
+        self._contacts: defaultdict[int, Contact] = defaultdict(lambda: Contact(longest_gap))
+        self._partitions: list[Partition] = []
+        self._failing: set[int] = set()
+        self._keep_house_at = self._purge_at = self._probe_at = 0.0
+
+    @cached_property
+    def _alarm(self) -> Alarm:
+        channel = Partition(self._store.settings.namespace, 0, "").wake_channel
+        return Alarm(self._store.link.listen(channel), self._poll_period)
+
+    def work(self) -> None:
+        """Do whatever is due, with at most one pass for each partition."""
+        if time.monotonic() >= self._keep_house_at:
+            self._keep_house_at = time.monotonic() + self._membership.period
+            self._guarded(_WHOLE_STORE, self.keep_house)
+        if time.monotonic() >= self._probe_at and not self._publisher.probe():
+            self._probe_at = time.monotonic() + _PROBE_BROKER_EVERY
+        for partition in self._partitions:
+            if time.monotonic() >= self._probe_at and self._alarm.is_due(partition.number):
+                self._guarded(partition.number, self.fire, partition)
+        if self._partitions and not self._failing and time.monotonic() >= self._purge_at:
+            self._purge_at = time.monotonic() + self._membership.period
+            self._guarded(_WHOLE_STORE, self.purge)
+
+    def sleep(self, longest: float) -> None:
+        now = time.monotonic()
+        until = min(now + min(longest, self._poll_period), self._keep_house_at)
+        if not self._partitions or now < self._probe_at:
+            time.sleep(max(min(until, max(self._probe_at, now + _RETRY_REDIS_AFTER)) - now, 0))
+        else:
+            self._alarm.sleep(len(self._partitions), until if self._failing else min(until, self._purge_at))
+
+    def keep_house(self) -> None:
+        """Send the heartbeat and reconcile. Nothing is fired before this has worked once."""
+        store = self._store
+        partitions = store.namespace.partitions(create=True)
+        if not self._membership.has_joined:
+            for warning in store.link.server_warnings([partition.prefix for partition in partitions]):
+                logger.warning("%s", warning)
+        now = self._membership.announce(self.code, self._publisher.outage)
+        self._reconciler.run(self.code)
+        presence.forget_the_dead(store, now)
+        self._partitions = partitions
+
+    def fire(self, partition: Partition) -> int:
+        """One firing pass. Returns how many records it claimed."""
+        done = self._firing.run(partition, self.code, self._contacts[partition.number])
+        self._alarm.looked(partition.number, done.moment, done.next_look_ms, done.left_until)
+        if self._publisher.is_down:
+            self._probe_at = time.monotonic() + _PROBE_BROKER_EVERY
+        return done.claimed
+
+    def purge(self) -> bool:
+        """One slice of each partition. Returns whether there may be more."""
+        is_more = [purge_slice(self._store, partition) for partition in self._partitions]
+        if any(is_more):
+            self._purge_at = 0.0
+        return any(is_more)
+
+    def declare(self, code: Code) -> None:
+        self.code, self._keep_house_at = code, 0.0
+
+    def close(self) -> None:
+        if not self._failing:
+            with suppress(StoreUnavailable):
+                self._membership.leave()
+        self._alarm.close()
+        self._publisher.close()
+
+    def _guarded(self, scope: int, step: Callable[..., object], *arguments: Partition) -> None:
+        began = time.monotonic()
+        try:
+            step(*arguments)
+        except StoreReplaced:
+            logger.error("Redis has lost this namespace's data. Declared schedules will be restored; others are gone.")
+            self._partitions, self._keep_house_at = [], 0.0
+            self._lose_contact(_WHOLE_STORE)
+        except StoreUnavailable as error:
+            if not self._failing:
+                logger.error("%s Beat keeps trying.", error)
+            self._failing.add(scope)
+            self._lose_contact(scope)
+            # On Cluster, a node that does not answer must leave time for the others.
+            pause = _RETRY_REDIS_AFTER + (len(self._partitions) > 1) * 4 * (time.monotonic() - began)
+            if scope == _WHOLE_STORE:
+                self._keep_house_at = time.monotonic() + pause
+            else:
+                self._alarm.postpone(scope, pause)
+        else:
+            if scope in self._failing:
+                self._failing.remove(scope)
+                if not self._failing:
+                    logger.warning("Redis is back.")
+
+    def _lose_contact(self, scope: int) -> None:
+        if scope <= 0:
+            self._membership.contact.lost()
+        for number, contact in self._contacts.items():
+            if scope in (number, _WHOLE_STORE):
+                contact.lost()

@@ -1,0 +1,83 @@
+"""This beat among the others: its heartbeat, and which of them count as live."""
+
+from __future__ import annotations
+
+import logging
+import time
+from datetime import datetime, timezone
+
+from celery import Celery
+
+from celery_txsched.beat.contact import Contact
+from celery_txsched.declare.code import Code
+from celery_txsched.errors import SettingsError
+from celery_txsched.store import presence
+from celery_txsched.store.clock import Moment
+from celery_txsched.store.presence import BeatPresence
+from celery_txsched.store.store import Store
+
+logger = logging.getLogger("celery_txsched")
+
+
+class Membership:
+    def __init__(self, app: Celery, store: Store, node: str) -> None:
+        self._app_name, self._store, self._node = str(app.main or "__main__"), store, node
+        self._lifetime = 3 * max(store.settings.claim_timeout, store.settings.poll_period)
+        self.period = self._lifetime.total_seconds() / 5
+        self.contact = Contact(self._lifetime * 2 / 3)
+        self._started_at: datetime | None = None
+        self._counts_since: datetime | None = None
+
+    @property
+    def has_joined(self) -> bool:
+        return self._started_at is not None
+
+    def announce(self, code: Code, broker_error: str | None) -> datetime:
+        store = self._store
+        now = store.now()
+        in_contact_since = self.contact.heard(Moment(now, time.monotonic()))
+        # After an outage every heartbeat looks old, so the others get time to send a new one.
+        is_recovering = self.contact.was_ever_broken and now < in_contact_since + self._lifetime
+        self._counts_since = None if is_recovering else now
+        if self._started_at is None:
+            self._refuse_another_app(now)
+        skew = datetime.now(timezone.utc) - now
+        started_at = self._started_at or now
+        presence.keep_manifest(store, code.manifest, code.fingerprints)
+        presence.announce(
+            store,
+            BeatPresence(
+                self._node,
+                now,
+                now + self._lifetime,
+                skew,
+                self._app_name,
+                started_at,
+                code.manifest,
+                broker_error,
+            ),
+        )
+        self._started_at = started_at
+        return now
+
+    def live_beats(self) -> list[BeatPresence]:
+        if self._counts_since is None:
+            return presence.known(self._store, BeatPresence)
+        return presence.live(self._store, BeatPresence, self._counts_since)
+
+    def leave(self) -> None:
+        if self._started_at is not None:
+            self._started_at = None
+            presence.withdraw(self._store, BeatPresence, self._node)
+
+    def _refuse_another_app(self, now: datetime) -> None:
+        settings = self._store.settings
+        if settings.namespace_is_explicit:
+            return
+        for beat in presence.live(self._store, BeatPresence, now):
+            if beat.app != self._app_name:
+                raise SettingsError(
+                    f"A beat of the app {beat.app!r} ({beat.node}) uses the namespace {settings.namespace!r} at "
+                    f"{settings.safe_url}, and this app is {self._app_name!r}. Each would fire the other's "
+                    "schedules. Give each app its own txsched_namespace; or, to share one, set it explicitly."
+                )

@@ -1,0 +1,98 @@
+"""`TxScheduler`: what Celery's beat service sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from celery import Celery
+from celery.beat import ScheduleEntry, Scheduler
+
+from celery_txsched import celery_compat
+from celery_txsched.beat.loop import Beat
+from celery_txsched.beat.monitors import DueEntry, is_monitored
+from celery_txsched.beat.outgoing import Outgoing
+from celery_txsched.beat.publisher import Publisher
+from celery_txsched.beat.stopping import StopSignals
+from celery_txsched.declare.code import Code
+from celery_txsched.declare.entries import entry_for
+from celery_txsched.store.registry import store_for
+
+
+class TxScheduler(Scheduler):  # type: ignore[misc]
+    """Keeps schedules in Redis. Any number of beats may run it at once, and none of them leads."""
+
+    def __init__(self, app: Celery, *args: Any, **kwargs: Any) -> None:
+        celery_compat.check()
+        self._store = store_for(app)
+        self._running: tuple[Beat, StopSignals] | None = None
+        self._code: Code | None = None
+        self._is_closed = False
+        super().__init__(app, *args, **kwargs)
+
+    @property
+    def info(self) -> str:
+        settings = self._store.settings
+        return f"    . store -> {settings.safe_url} (namespace {settings.namespace})"
+
+    def setup_schedule(self) -> None:
+        self.update_from_dict(self.app.conf.beat_schedule or {})
+        self.install_default_entries(self.schedule)
+        self._declared()
+
+    def update_from_dict(self, dict_: Mapping[str, Any]) -> None:
+        self.schedule.update({name: entry_for(self.app, name, dict_[name], self.Entry) for name in dict_})
+        self._code = None
+
+    def add(self, **kwargs: Any) -> ScheduleEntry:
+        self.update_from_dict({kwargs["name"]: kwargs})
+        return self.schedule[kwargs["name"]]
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        """Work, then sleep in here, where new work can interrupt it."""
+        if self._is_closed:
+            return 0
+        code = self._declared()
+        if self._running is None:
+            publisher = Publisher(self.app, self._detour if self._has_entry_hooks() else None)
+            self._running = Beat(self.app, self._store, code, publisher), StopSignals()
+        beat, stop_signals = self._running
+        if beat.code is not code:
+            beat.declare(code)
+        with stop_signals.held():
+            beat.work()
+        beat.sleep(self.max_interval)
+        return 0
+
+    def apply_async(self, entry: ScheduleEntry, producer: Any = None, advance: bool = True, **kwargs: Any) -> Any:
+        if isinstance(entry, DueEntry):
+            return entry.apply(producer)
+        return super().apply_async(entry, producer, advance=False, **kwargs)
+
+    def close(self) -> None:
+        running, self._running, self._is_closed = self._running, None, True
+        if running is not None:
+            running[0].close()
+            running[1].restore()
+        super().close()
+
+    def _declared(self) -> Code:
+        if self._code is None:
+            self._code = Code(self.app, self.schedule, self._store.settings)
+        return self._code
+
+    def _has_entry_hooks(self) -> bool:
+        is_overridden = type(self).apply_async is not TxScheduler.apply_async
+        return is_overridden or not celery_compat.is_stock(self.apply_entry, Scheduler)
+
+    def _detour(self, message: Outgoing) -> Callable[[Outgoing, Any], Any] | None:
+        return self._send_as_entry if is_monitored(message) else None
+
+    def _send_as_entry(self, message: Outgoing, producer: Any) -> Any:
+        declared = self._declared().entries.get(message.record.id) if message.record.declared else None
+        return DueEntry(self.app, message, declared).send_through(self.apply_entry, producer)
+
+
+def code_of(app: Celery) -> Code:
+    """What a beat of this app would declare, as far as its modules have been imported. It does no I/O."""
+    return TxScheduler(app)._declared()

@@ -1,0 +1,196 @@
+"""Every use of Celery's private API. `check` fails at start-up if a release has changed any of it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple
+
+import celery
+from celery import Celery, Task
+from celery.local import PromiseProxy, Proxy
+
+from celery_txsched.errors import SettingsError
+
+_VERSION = tuple(celery.VERSION[:2])
+# What send_task puts in the header of a task that this process does not know.
+UNKNOWN_TASK_IGNORES_RESULT = None if _VERSION >= (5, 7) else False
+_REQUEST_METHODS = ("on_failure", "on_timeout", "_announce_revoked", "_announce_cancelled")
+_TRACER = "__trace__"
+
+Tracer = Callable[..., Any]
+
+
+def check() -> None:
+    from celery.app import trace
+    from celery.worker import state
+    from celery.worker.request import Request
+
+    needed: list[tuple[object, str]] = [
+        (Task, _TRACER),
+        (Task, "_get_exec_options"),
+        (trace, "build_tracer"),
+        (trace, "trace_ok_t"),
+        (state, "active_requests"),
+        (Request, "_already_revoked"),
+        (Proxy, "_Proxy__local"),
+        *((Request, name) for name in _REQUEST_METHODS),
+    ]
+    if missing := [name for owner, name in needed if not hasattr(owner, name)]:
+        raise SettingsError(
+            f"Celery {celery.__version__} lacks {', '.join(missing)}, which celery-txsched relies on. "
+            "Upgrade celery-txsched, or install Celery 5.5 to 5.7."
+        )
+
+
+def known_task(app: Celery, name: str) -> Task | None:
+    # Reading app.tasks would finalize an app whose tasks are still being imported.
+    return app._tasks.get(name)
+
+
+def task_of(app: Celery, signature: Any) -> Task | None:
+    return getattr(signature, "_type", None) or known_task(app, signature["task"])
+
+
+def argument_checker(task: Task) -> Callable[..., None] | None:
+    return getattr(task, "__header__", None)
+
+
+def is_pydantic_wrapper(function: object) -> bool:
+    """Celery records ``pydantic=True`` nowhere but in the wrapper that it puts around the function."""
+    return bool(getattr(function, "__globals__", {}).get("__name__") == "celery.app.base")
+
+
+class TaskSource(NamedTuple):
+    """What a task is made from. A shared task has no app, and most have no name until an app gives one."""
+
+    app: Celery | None
+    name: str | None
+    function: Any
+    # None where it can't be told: a shared task's options are out of reach.
+    is_bound: bool | None = False
+
+
+def task_source(thing: Any) -> TaskSource | None:
+    """Look into a task, or a lazy stand-in for one, without finalizing any app. None for anything else."""
+    kind = type(thing)
+    if not issubclass(kind, Proxy):
+        return TaskSource(thing.app, thing.name, thing.run) if isinstance(thing, Task) else None
+    try:
+        maker = object.__getattribute__(thing, "_Proxy__local")
+    except AttributeError:  # A promise drops its maker once it has been kept.
+        return task_source(thing._get_current_object())
+    if issubclass(kind, PromiseProxy):
+        (function,) = object.__getattribute__(thing, "_Proxy__args")
+        options = object.__getattribute__(thing, "_Proxy__kwargs")
+        return TaskSource(maker.__self__, options.get("name"), function, bool(options.get("bind")))
+    captured = inspect.getclosurevars(maker).nonlocals
+    return TaskSource(None, captured["name"], captured["fun"], None)
+
+
+def zone_name(tz: Any) -> Any:
+    """The IANA name of one of Celery's zones, if it has one; else the zone itself."""
+    return getattr(tz, "key", None) or getattr(tz, "zone", None) or tz
+
+
+def is_stock(method: Any, owner: type) -> bool:
+    """Whether this is ``owner``'s method as Celery wrote it: not overridden, and not patched."""
+    code = getattr(method, "__code__", None)
+    return code is not None and code.co_filename == inspect.getfile(owner)
+
+
+def execution_options(task: Task) -> dict[str, Any]:
+    """What ``apply_async`` starts from."""
+    return dict(task._get_exec_options())
+
+
+def has_custom_sending(task: Task) -> bool:
+    """Whether ``apply_async`` does more for this task than check its arguments and call ``send_task``."""
+    return bool(
+        not is_stock(task.apply_async, Task)
+        or not is_stock(task.shadow_name, Task)
+        or task.__v2_compat__
+        or getattr(task, "_dump_pydantic_arguments", None)
+    )
+
+
+def stock_beat_marks_messages() -> bool:
+    """Whether stock beat sets the header ``celery_beat_task``."""
+    return _VERSION >= (5, 6)
+
+
+def lazy_call(lazy: Any) -> tuple[Any, Any]:
+    """The function and the arguments of a ``BeatLazyFunc``."""
+    return lazy._func, lazy._func_params
+
+
+def wrap_tracers(wrapper: Callable[[Task, Tracer], Tracer]) -> None:
+    """Put ``wrapper`` around each task's tracer, be it built before or after this call.
+
+    The tracer is the only place ahead of Celery's first write to the result backend.
+    """
+
+    def get(task: Task) -> Tracer | None:
+        tracer = vars(task).get(_TRACER)
+        return tracer and wrapper(task, tracer)
+
+    def put(task: Task, tracer: Tracer | None) -> None:
+        vars(task)[_TRACER] = tracer
+
+    setattr(Task, _TRACER, property(get, put))
+
+
+def build_tracer(task: Task, hostname: str | None) -> Tracer:
+    from celery.app import trace
+
+    tracer: Tracer = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+    return tracer
+
+
+def ignored_trace(reason: Exception) -> Any:
+    """What a tracer returns for a message that is to be acknowledged, and otherwise left alone."""
+    from billiard.einfo import ExceptionInfo
+    from celery.app.trace import TraceInfo, trace_ok_t
+
+    try:
+        raise reason
+    except Exception:
+        return trace_ok_t(ExceptionInfo(internal=True), TraceInfo("IGNORED", reason), None, None)
+
+
+def wrap_request(
+    *,
+    on_failure: Callable[..., Any],
+    on_timeout: Callable[..., Any],
+    on_revoked: Callable[..., Any],
+    on_cancelled: Callable[..., Any],
+) -> None:
+    """Surround the main process's handling of a request. Each hook gets Celery's method, then its arguments."""
+    from celery.worker.request import Request
+
+    def surround(method: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+        return wraps(method)(lambda *args, **kwargs: hook(method, *args, **kwargs))
+
+    for name, hook in zip(_REQUEST_METHODS, (on_failure, on_timeout, on_revoked, on_cancelled), strict=True):
+        setattr(Request, name, surround(getattr(Request, name), hook))
+
+
+def discard_quietly(request: Any) -> None:
+    """Be done with a revoked request, without announcing that or storing a result."""
+    from celery.worker.state import task_ready
+
+    task_ready(request)
+    request.acknowledge()
+    request._already_revoked = True
+
+
+def active_requests() -> list[Any]:
+    """What this worker's pool is executing. Safe to call from another thread."""
+    from celery.worker import state
+
+    while True:
+        try:
+            return list(state.active_requests)
+        except RuntimeError:  # It changed as it was read.
+            continue

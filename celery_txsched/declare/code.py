@@ -1,0 +1,44 @@
+"""Everything that one process's code declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from celery import Celery
+from celery.beat import ScheduleEntry
+from msgspec import msgpack
+
+from celery_txsched.client.definitions import about
+from celery_txsched.declare.entries import declaration_for
+from celery_txsched.declare.fingerprint import short_hash
+from celery_txsched.declare.periodic import periodic_declarations
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.rules.cadence import Custom
+from celery_txsched.rules.deploys import Declaration
+from celery_txsched.rules.record import Record
+from celery_txsched.settings import Settings
+
+
+class Code:
+    """Raises `InvalidSchedule` for the first declaration that is wrong."""
+
+    def __init__(self, app: Celery, entries: Mapping[str, ScheduleEntry], settings: Settings) -> None:
+        self.entries = {str(entry.name): entry for entry in entries.values()}
+        self.declarations: dict[str, Declaration] = {}
+        from_entries = [declaration_for(app, entry, settings.max_payload) for entry in entries.values()]
+        for declaration in (*from_entries, *periodic_declarations(app, settings)):
+            schedule_id = declaration.definition.id
+            if schedule_id in self.declarations:
+                raise about(schedule_id, InvalidSchedule("the id is declared twice. Give each its own."))
+            self.declarations[schedule_id] = declaration
+        self.fingerprints = {name: each.fingerprint for name, each in sorted(self.declarations.items())}
+        self.manifest = short_hash(msgpack.encode(self.fingerprints))
+
+    def can_evaluate(self, record: Record) -> bool:
+        """Whether the record needs no declaration, or this is the code that it refers to."""
+        declared = record.declared
+        if declared is None or declared.retired_from is not None:
+            return True
+        if not record.call.by_reference and not isinstance(record.cadence, Custom):
+            return True
+        return self.fingerprints.get(record.id) == declared.fingerprint

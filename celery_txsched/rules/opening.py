@@ -1,0 +1,101 @@
+"""Beat's decision on a claimed record: which occurrence to open, and which runs to publish."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from celery_txsched.rules.cadence import Cadence, Custom, Delay, Every, latest_occurrence
+from celery_txsched.rules.outlook import Outlook
+from celery_txsched.rules.overlap import on_overlap
+from celery_txsched.rules.record import ClosedRun, ClosedStatus, OpenRun, Record
+from celery_txsched.rules.recovery import swept, with_blockers_resent, with_room
+from celery_txsched.rules.runs import brief, marked_run, with_line
+from celery_txsched.rules.schedule import after_refused, occurrence_key
+from celery_txsched.rules.timing import admitted, advanced, jitter_offset
+
+
+def decide(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
+    """The record to store before publishing, and the runs to publish once it is stored."""
+    opened = None
+    if record.runs:
+        record = swept(record, outlook)
+        opened = marked_run(record)
+        if opened is not None and opened.phase != "unsent" and record.cadence is not None:
+            record, opened = admitted(record), None
+    fires_at = record.next_due_at + jitter_offset(record)
+    if opened is None and record.state == "active" and fires_at <= outlook.now:
+        record = _fire(record, outlook)
+    return _claim_unsent(record, outlook)
+
+
+def _claim_unsent(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
+    now, runs, to_send = outlook.now, [], []
+    for run in record.runs:
+        if run.phase == "unsent" and run.look_at is not None and run.look_at <= now:
+            # Renewing the mark collapses the slots of an outage into this run.
+            mark = run.mark and now
+            run = replace(run, look_at=outlook.claimed_until, mark=mark, node=run.node or outlook.node)
+            to_send.append(run)
+        runs.append(run)
+    return (replace(record, runs=tuple(runs)) if to_send else record), to_send
+
+
+def _fire(record: Record, outlook: Outlook) -> Record:
+    now = outlook.now
+    if isinstance(record.cadence, Custom):
+        record, is_due = _asked(record, record.cadence, outlook)
+        if not is_due:
+            return record
+    if isinstance(record.cadence, Delay) and any(run.role != "extra" for run in record.runs):
+        # No slot passed: this due time only stands in until the open run ends.
+        return advanced(with_blockers_resent(record, outlook), now)
+
+    start_by = None
+    if record.policy.grace is not None:
+        span = record.policy.grace + jitter_offset(record)
+        record = _at_latest_slot(record, now, now - span)
+        if record.next_due_at + span < now:
+            return advanced(_passed_over(record, "missed", now), now)
+        # Celery's own starting deadline binds beat alone.
+        if record.declared is None or record.declared.source != "beat_schedule":
+            start_by = record.next_due_at + span
+
+    verdict = on_overlap(record.policy.overlap, record.runs, is_only_chance=record.cadence is None)
+    if verdict == "skip":
+        return advanced(_passed_over(with_blockers_resent(record, outlook), "skipped", now), now)
+    record = with_room(record, now)
+    serial = record.serial + 1
+    run = OpenRun(occurrence_key(record), serial, record.next_due_at, now, "unsent", now, mark=now, start_by=start_by)
+    if verdict == "hold":
+        run = replace(run, phase="held", look_at=None)
+        return admitted(replace(record, serial=serial, runs=(*record.runs, run)))
+    return replace(record, serial=serial, runs=(*record.runs, run))
+
+
+def _asked(record: Record, cadence: Custom, outlook: Outlook) -> tuple[Record, bool]:
+    answer = outlook.ask(record, cadence, outlook.now)
+    if answer.error is not None:
+        refusal = after_refused(record, outlook.now, brief(answer.error) or "", outlook.retry)
+        return replace(refusal.schedule, next_due_at=refusal.retry_at), False
+    record = replace(record, cadence=answer.cadence)
+    return (record, True) if answer.is_due else (advanced(record, outlook.now), False)
+
+
+def _at_latest_slot(record: Record, now: datetime, oldest_in_grace: datetime) -> Record:
+    """After downtime, move to the latest slot that has fired. One line stands for those that were missed."""
+    if not isinstance(record.cadence, Cadence | Every):
+        return record
+    until = min(now - jitter_offset(record), record.policy.end_at or now)
+    latest = latest_occurrence(record.cadence, record.next_due_at, until)
+    if latest < oldest_in_grace:
+        return record
+    if record.next_due_at < oldest_in_grace:
+        record = _passed_over(record, "missed", now)
+    return replace(record, next_due_at=latest)
+
+
+def _passed_over(record: Record, status: ClosedStatus, now: datetime) -> Record:
+    line = ClosedRun(occurrence_key(record), record.serial + 1, status, record.next_due_at, now)
+    return with_line(replace(record, serial=line.serial), line)

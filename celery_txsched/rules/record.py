@@ -1,0 +1,177 @@
+"""What is stored of a schedule and its runs.
+
+Structs are stored as arrays, so their field order is the format: only ever append, with a default.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from celery_txsched.rules.cadence import AnyCadence
+from celery_txsched.rules.schedule import ScheduleState
+
+Overlap = Literal["skip", "queue", "allow"]
+ClosedStatus = Literal["succeeded", "failed", "lost", "skipped", "missed", "withdrawn", "expired"]
+Action = Literal["created", "edited", "paused", "resumed", "cancelled"]
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """The policy keywords, checked."""
+
+    initial_delay: timedelta | None = None
+    auto_start: bool = True
+    start_at: datetime | None = None
+    end_at: datetime | None = None
+    max_runs: int | None = None
+    overlap: Overlap = "skip"
+    grace: timedelta | None = None
+    jitter: timedelta | None = None
+    continue_on_error: bool = True
+    delay_after_error: timedelta | None = None
+    on_crash: Literal["abandon", "rerun"] | None = None
+    parents: tuple[str, ...] = ()
+
+
+class Call(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What to send. ``body`` is the JSON of ``[args, kwargs, options]``, and opaque here."""
+
+    task: str
+    body: bytes
+    # A large body is stored apart, under this name.
+    blob: str = ""
+    blob_size: int = 0
+    # The parts of the body that are null come from the declaration in beat's code.
+    by_reference: bool = False
+
+
+class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """The ticket for one occurrence. A message without one is dropped."""
+
+    key: str
+    # Counts the tickets of this id. A message is good for one serial, so an old one can't start a rerun.
+    serial: int
+    due_at: datetime
+    opened_at: datetime
+    # held: waits for another run. unsent: a beat must publish it. sent: the broker has it.
+    phase: Literal["held", "unsent", "sent", "running"]
+    # When a beat must next look: to publish it, to see if its message is gone, or as its lease ends.
+    look_at: datetime | None
+    node: str = ""
+    # Set until the schedule has moved past this occurrence: when a beat last saw the run queued.
+    mark: datetime | None = None
+    queue: str = ""
+    sent_at: datetime | None = None
+    stale_at: datetime | None = None
+    # (replace nesting, retries) of the latest attempt that started.
+    step: tuple[int, int] | None = None
+    holder: str = ""
+    worker: str | None = None
+    started_at: datetime | None = None
+    acks_late: bool = False
+    start_by: datetime | None = None
+    expires_at: datetime | None = None
+    error: str | None = None
+    refusals: int = 0
+    resends: int = 0
+    crashes: int = 0
+    # superseded: the schedule was edited since. extra: a trigger, a backfill, or from an earlier life of the id.
+    role: Literal["scheduled", "superseded", "extra"] = "scheduled"
+    # Cancelled while it ran: no retry, rerun or steering follows.
+    final: bool = False
+    # False while it waits for a retry or replacement that the stored call can't reproduce.
+    resendable: bool = True
+    # Its own copy, once the schedule's call has changed.
+    call: Call | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self.step is not None or self.crashes > 0
+
+    @property
+    def is_refused(self) -> bool:
+        return self.phase == "unsent" and self.refusals > 0 and self.error is not None
+
+
+class ClosedRun(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A line of history."""
+
+    key: str
+    serial: int
+    status: ClosedStatus
+    due_at: datetime
+    finished_at: datetime
+    started_at: datetime | None = None
+    worker: str | None = None
+    error: str | None = None
+    retries: int = 0
+
+
+class Edit(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A line of the log of changes."""
+
+    action: Action
+    at: datetime
+    by: str
+    note: str | None = None
+
+
+class Declared(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What the store knows of a schedule that comes from code."""
+
+    source: Literal["periodic", "beat_schedule"]
+    fingerprint: str
+    # Every version of the declaration, in the order that the store first saw them.
+    seen: tuple[str, ...]
+    retired_from: ScheduleState | None = None
+    retired_at: datetime | None = None
+
+
+class Journal(Struct, frozen=True):
+    """What a rule leaves for the store to append, count and log. It is no part of the stored record."""
+
+    closed: tuple[ClosedRun, ...] = ()
+    history: tuple[ClosedRun, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    # (queue, sent_at) of a run that reached a worker: evidence against runs sent before it.
+    delivered: tuple[str, datetime] | None = None
+
+
+class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A schedule with its open runs: the unit of compare-and-set."""
+
+    call: Call
+    next_due_at: datetime
+    generation: str
+    created_at: datetime
+    created_by: str
+    cadence: AnyCadence | None = None
+    policy: Policy = Policy()
+    # Identifies the call as it was defined, before any run steered it.
+    digest: bytes = b""
+    serial: int = 0
+    runs: tuple[OpenRun, ...] = ()
+    run_count: int = 0
+    state: ScheduleState = "active"
+    last_run: ClosedRun | None = None
+    declared: Declared | None = None
+    failure_count: int = 0
+    attempt: int = 0
+    last_error: str | None = None
+    note: str | None = None
+    # Until the first edit there is no log of changes: the creation is read from this record.
+    has_edits: bool = False
+    # Stored empty: the first two are in the record's key.
+    id: str = ""
+    tenant: str | None = None
+    journal: Journal | None = None
+
+
+class Act(Struct, frozen=True):
+    """Who changes a schedule and when. ``token`` is random, for whatever must never repeat."""
+
+    now: datetime
+    by: str
+    token: str

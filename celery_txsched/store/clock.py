@@ -1,0 +1,39 @@
+"""Time is Redis's, so hosts need not agree. Tests may set it here, and nowhere else."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from celery_txsched.rules.instants import from_ms, to_ms
+from celery_txsched.rules.times import ceil_ms
+
+
+class Moment(Struct, frozen=True):
+    """A reading of the store's clock, and this host's monotonic time as it arrived."""
+
+    now: datetime
+    monotonic: float
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.set_to: datetime | None = None
+
+    def script_argument(self) -> int | bytes:
+        return b"" if self.set_to is None else to_ms(self.set_to)
+
+    def from_script(self, milliseconds: int) -> Moment:
+        return Moment(from_ms(milliseconds), time.monotonic())
+
+    def from_time(self, reply: list[bytes], *, round_up: bool) -> Moment:
+        """Those who set a due time round up and those who fire round down, so nothing is early."""
+        if self.set_to is not None:
+            return self.from_script(to_ms(self.set_to))
+        return self.from_script(int(reply[0]) * 1000 + int(reply[1]) // 1000 + round_up)
+
+    def since(self, moment: Moment) -> datetime:
+        """The time now, reckoned without asking Redis again."""
+        return ceil_ms(self.set_to or moment.now + timedelta(seconds=time.monotonic() - moment.monotonic))

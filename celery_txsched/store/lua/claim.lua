@@ -1,0 +1,33 @@
+-- Take what is due from an index, and push its scores ahead so that other beats leave it alone.
+-- ARGV[4..8]: the index, how old a score must be, how long to hold it (both ms), most records, most bytes.
+local index, now = prefix .. ARGV[4], now_ms()
+local cutoff, limit, room = now - ARGV[5], tonumber(ARGV[7]), tonumber(ARGV[8])
+local held_until = string.format('%d', cutoff + ARGV[6])
+local addresses, values, scores, taken = {}, {}, {}, {}
+
+local function take(candidates)
+  for _, address in ipairs(candidates) do
+    if #addresses == limit or room <= 0 then
+      return
+    end
+    if not taken[address] then
+      taken[address] = true
+      local value = redis.pcall('GET', prefix .. 's:' .. address)
+      value = type(value) == 'string' and value or ''
+      local n = #addresses + 1
+      addresses[n], values[n], room = address, value, room - #value
+      scores[2 * n - 1], scores[2 * n] = held_until, address
+    end
+  end
+end
+
+local oldest = redis.call('ZRANGEBYSCORE', index, '-inf', cutoff, 'LIMIT', 0, limit + 1)
+if #oldest > limit and limit > 1 then
+  -- A backlog must not hold up what has only just fallen due.
+  take(redis.call('ZREVRANGEBYSCORE', index, cutoff, '-inf', 'LIMIT', 0, math.ceil(limit / 4)))
+end
+take(oldest)
+if #scores > 0 then
+  redis.call('ZADD', index, unpack(scores))
+end
+return {now, first_score(index), addresses, values}

@@ -1,0 +1,134 @@
+"""The guard's question to Redis: may this delivery start?"""
+
+from __future__ import annotations
+
+import logging
+import time
+from datetime import datetime
+from typing import Any
+
+from celery import Task
+from celery.app.task import Context
+from celery.exceptions import Ignore
+from celery.result import denied_join_result
+from msgspec.structs import replace
+
+from celery_txsched.client.ticket import TICKET_HEADER, as_header
+from celery_txsched.errors import StoreUnavailable
+from celery_txsched.rules.attempts import Start, awaited_run
+from celery_txsched.rules.closing import concluded
+from celery_txsched.rules.record import Record
+from celery_txsched.rules.recovery import is_past_grace
+from celery_txsched.rules.runs import held_run
+from celery_txsched.store.codec import NewerFormat
+from celery_txsched.store.keys import Partition, address_of
+from celery_txsched.store.namespace import StoreReplaced
+from celery_txsched.store.registry import store_for
+from celery_txsched.store.store import Reading, Store
+from celery_txsched.store.update import apply
+from celery_txsched.worker.attempt import Attempt
+
+logger = logging.getLogger("celery_txsched")
+
+_PATIENCE = 3.0
+_PAUSE = 0.2
+_HANDED_BACK_FOR = 2
+_PREDECESSORS_KEPT = 16
+
+
+class Dropped(Ignore):  # type: ignore[misc]
+    """The message has no run waiting for it."""
+
+
+class HandedBack(Ignore):  # type: ignore[misc]
+    """Redis could not be asked, so a copy of the message is back in its queue."""
+
+
+def admit(task: Task, attempt: Attempt) -> Reading:
+    """The record, with its run now held by this delivery. Raises `Dropped` or `HandedBack` otherwise."""
+    hand_back_at, has_complained = time.monotonic() + _PATIENCE, False
+    while True:
+        try:
+            return _start(store_for(task.app), task, attempt)
+        except Dropped:
+            raise
+        except StoreReplaced:
+            continue
+        except Exception as error:
+            if not has_complained:
+                has_complained = True
+                logger.error("Run %s can't start until its guard gets an answer: %s", attempt.ticket.key, error)
+        # Waiting here for good would keep this worker from the tasks that need no guard.
+        if time.monotonic() >= hand_back_at:
+            if _hand_back(task, attempt):
+                raise HandedBack
+            hand_back_at = time.monotonic() + _PATIENCE
+        time.sleep(_PAUSE)
+
+
+def _start(store: Store, task: Task, attempt: Attempt) -> Reading:
+    ticket, partition = attempt.ticket, _partition(store, attempt)
+    lease, acks_late = store.settings.run_lease, bool(task.acks_late)
+    start = Start(
+        ticket.key,
+        ticket.serial,
+        attempt.step,
+        attempt.holder,
+        attempt.worker,
+        lease,
+        acks_late,
+        ticket.predecessors,
+    )
+    reading = store.start(partition, address_of(ticket.tenant, ticket.schedule_id), start)
+    (snapshot,) = reading.snapshots
+    if isinstance(snapshot.problem, NewerFormat):
+        raise snapshot.problem
+    if snapshot.record is not None and held_run(snapshot.record, attempt.holder) is not None:
+        return reading
+
+    def turn_away(_: int, record: Record | None, now: datetime) -> tuple[Record | None, bool]:
+        run = awaited_run(record, ticket.key, ticket.serial, attempt.step)
+        if record is not None and run is not None and is_past_grace(run, now):
+            return concluded(record, run, "missed", now), True
+        return record, False
+
+    try:
+        # This write also clears the request out of the record.
+        if apply(store, reading, turn_away, for_beat=True).results[0] is not True:
+            logger.info("Dropped a duplicate or withdrawn message: %s of schedule %r.", ticket.key, ticket.schedule_id)
+            store.count(partition, "dropped")
+    except StoreUnavailable:
+        logger.info("Dropped %s. Beat will tidy its record.", ticket.key)
+    raise Dropped
+
+
+def _partition(store: Store, attempt: Attempt) -> Partition:
+    ticket = attempt.ticket
+    partition = store.namespace.partition_of(ticket.tenant)
+    if partition.epoch.decode() != ticket.epoch:
+        store.namespace.forget()
+        partition = store.namespace.partition_of(ticket.tenant)
+    if partition.epoch.decode() != ticket.epoch:
+        logger.error(
+            "Dropped %s of schedule %r: it was not sent from the store at %s, namespace %r. Either Redis has lost "
+            "its data since, or this worker's txsched_url or txsched_namespace differs from beat's.",
+            *(ticket.key, ticket.schedule_id, store.settings.safe_url, store.settings.namespace),
+        )
+        raise Dropped
+    return partition
+
+
+def _hand_back(task: Task, attempt: Attempt) -> bool:
+    # A request that got no answer may have been stored, so the copy may take this delivery's place.
+    earlier = attempt.ticket.predecessors
+    if len(earlier) >= 2 * _PREDECESSORS_KEPT:
+        earlier = earlier[:_PREDECESSORS_KEPT] + earlier[-_PREDECESSORS_KEPT + 1 :]
+    request = Context(attempt.request)
+    headers: dict[str, Any] = dict(request.headers or {})
+    headers[TICKET_HEADER] = as_header(replace(attempt.ticket, predecessors=(*earlier, attempt.holder)))
+    try:
+        with denied_join_result():
+            task.signature_from_request(request, countdown=_HANDED_BACK_FOR, headers=headers).apply_async()
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,98 @@
+"""One delivery of one of our messages, and what it publishes while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from celery.utils.nodenames import gethostname
+from msgspec.structs import replace
+
+from celery_txsched.client.commands import new_token
+from celery_txsched.client.context import pinned_tenant
+from celery_txsched.client.ticket import (
+    TENANT_HEADER,
+    TICKET_HEADER,
+    Ticket,
+    as_header,
+    sent_from,
+    step_of,
+    ticket_of,
+)
+from celery_txsched.rules.sending import Sent
+
+# Among a request's properties, which unlike its headers are not passed on to a retry.
+_RECEIPT = "txsched_receipt"
+
+
+@dataclass
+class Attempt:
+    ticket: Ticket
+    request: Mapping[str, Any]
+    # Names this delivery, in the main process and in the pool alike.
+    holder: str
+    worker: str
+    # The retry or replacement that it sent, and whether beat could send the same again.
+    continuation: Sent | None = None
+    is_resendable: bool = True
+
+    @property
+    def step(self) -> tuple[int, int]:
+        return step_of(self.request)
+
+
+_current: ContextVar[Attempt | None] = ContextVar("txsched_attempt", default=None)
+
+
+def note_receipt(request: dict[str, Any], worker: str) -> None:
+    request["properties"] = {**(request.get("properties") or {}), _RECEIPT: (new_token(), worker)}
+
+
+def attempt_of(request: Mapping[str, Any]) -> Attempt | None:
+    """None unless the message is ours."""
+    ticket = ticket_of(request)
+    if ticket is None:
+        return None
+    receipt = (request.get("properties") or {}).get(_RECEIPT)
+    holder, worker = receipt or (new_token(), request.get("hostname") or gethostname())
+    return Attempt(ticket, request, holder, worker)
+
+
+@contextmanager
+def acting_for(attempt: Attempt | None, tenant: str | None) -> Iterator[None]:
+    attempt_token, tenant_token = _current.set(attempt), pinned_tenant.set(tenant)
+    try:
+        yield
+    finally:
+        _current.reset(attempt_token)
+        pinned_tenant.reset(tenant_token)
+
+
+def on_publish(
+    headers: dict[str, Any] | None = None,
+    body: Any = None,
+    declare: Any = None,
+    routing_key: Any = None,
+    **_: Any,
+) -> None:
+    """Celery passes no headers on to children, and loses them on ``replace`` and ``retry(headers=...)``."""
+    if headers is None:
+        return
+    if (tenant := pinned_tenant.get()) is not None:
+        headers[TENANT_HEADER] = tenant
+    attempt = _current.get()
+    if attempt is None or headers.get("id") != attempt.request["id"] or step_of(headers) <= attempt.step:
+        return
+    headers[TICKET_HEADER] = as_header(replace(attempt.ticket, predecessors=()))
+    attempt.continuation = sent_from(headers, declare, routing_key)
+    attempt.is_resendable = step_of(headers)[0] == 0 and _has_same_arguments(attempt.request, body)
+
+
+def _has_same_arguments(request: Mapping[str, Any], body: Any) -> bool:
+    try:
+        return bool(list(body[0]) == list(request["args"]) and body[1] == request["kwargs"])
+    except Exception:  # Not every value can be compared.
+        return False

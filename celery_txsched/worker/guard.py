@@ -1,0 +1,106 @@
+"""The guard: a message of ours runs only if it has started its run in Redis."""
+
+from __future__ import annotations
+
+import logging
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from celery import Task, states
+from celery.exceptions import Ignore
+
+from celery_txsched.celery_compat import Tracer, ignored_trace
+from celery_txsched.client.context import Occurrence, running_occurrence
+from celery_txsched.client.reasons import reason_for
+from celery_txsched.client.ticket import TENANT_HEADER, header_of
+from celery_txsched.declare.handles import lacks_handler
+from celery_txsched.rules.record import OpenRun, Record
+from celery_txsched.rules.runs import held_run
+from celery_txsched.rules.sending import Sent
+from celery_txsched.store.registry import store_for
+from celery_txsched.store.store import Reading, Store
+from celery_txsched.worker import outcomes
+from celery_txsched.worker.admission import Dropped, admit
+from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of
+from celery_txsched.worker.body import Wish, listening, steerable_tracer
+from celery_txsched.worker.reporting import Report, report
+from celery_txsched.worker.wishes import steering_for
+
+logger = logging.getLogger("celery_txsched")
+
+
+def guarded(task: Task, tracer: Tracer) -> Tracer:
+    return partial(_trace, task, tracer)
+
+
+def _trace(task: Task, tracer: Tracer, task_id: str, args: Any, kwargs: Any, request: Any = None) -> Any:
+    attempt = attempt_of(request) if request else None
+    if attempt is not None:
+        return _trace_ours(task, attempt, args, kwargs)
+    tenant = header_of(request, TENANT_HEADER) if request else None
+    if not isinstance(tenant, str):
+        return tracer(task_id, args, kwargs, request)
+    with acting_for(None, tenant):
+        return tracer(task_id, args, kwargs, request)
+
+
+def _trace_ours(task: Task, attempt: Attempt, args: Any, kwargs: Any) -> Any:
+    ticket = attempt.ticket
+    if (reason := lacks_handler(task.name, args)) is not None:
+        logger.error("Run %s of schedule %r is refused: %s", ticket.key, ticket.schedule_id, reason)
+        store = store_for(task.app)
+        report(store, ticket, outcomes.unknown(attempt, reason, store.settings))
+        return ignored_trace(Dropped())
+    try:
+        reading = admit(task, attempt)
+    except Ignore as turned_away:
+        return ignored_trace(turned_away)
+
+    store, record = store_for(task.app), reading.snapshots[0].record
+    assert record is not None
+    run = held_run(record, attempt.holder)
+    assert run is not None
+    wish = Wish(takes_bare_times=record.declared is not None and record.declared.source == "periodic")
+    occurrence = running_occurrence.set(
+        Occurrence(run.key, record.id, record.tenant, run.due_at, run.opened_at, run.node)
+    )
+    try:
+        with acting_for(attempt, record.tenant), listening(wish):
+            traced = steerable_tracer(task, attempt.worker)(attempt.request["id"], args, kwargs, attempt.request)
+    except Exception as error:
+        report(store, ticket, outcomes.finished(attempt, "failed", reason_for(error), started=run), reading)
+        raise
+    finally:
+        running_occurrence.reset(occurrence)
+    report(store, ticket, _outcome(task, store, attempt, traced.info, wish, reading, record, run), reading)
+    return traced
+
+
+def _outcome(
+    task: Task,
+    store: Store,
+    attempt: Attempt,
+    info: Any,
+    wish: Wish,
+    reading: Reading,
+    record: Record,
+    run: OpenRun,
+) -> Report:
+    state = states.SUCCESS if info is None else info.state
+    raised: Any = info and info.retval
+    if state == states.REJECTED and raised.requeue and task.acks_late:
+        return outcomes.crashed(
+            attempt, "The task rejected its message, to have it again.", store.settings, redelivers=True
+        )
+    if state in (states.FAILURE, states.REJECTED):
+        return outcomes.finished(attempt, "failed", reason_for(raised), started=run)
+    if state == states.RETRY:
+        # Without a continuation, the retry was sent from another thread.
+        seconds = raised.when if isinstance(raised.when, int | float) else 0
+        sent = attempt.continuation or Sent(run.queue, timedelta(seconds=seconds))
+        return outcomes.continued(attempt, sent, raised.exc and reason_for(raised.exc), store.settings)
+    if attempt.continuation is not None:
+        return outcomes.continued(attempt, attempt.continuation, None, store.settings)
+    steering = steering_for(task.app, store, record, wish.value, store.clock.since(reading.moment))
+    return outcomes.finished(attempt, "succeeded", steering=steering, started=run)

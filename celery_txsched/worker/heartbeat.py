@@ -1,0 +1,129 @@
+"""Renewing the leases of a worker's runs, and saying which queues it serves.
+
+A real thread in the main process does it, so neither a busy child nor a greenlet that never yields stops it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import logging
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import Any
+
+from celery_txsched import celery_compat
+from celery_txsched.errors import StoreUnavailable, TxSchedError
+from celery_txsched.rules.attempts import renewed
+from celery_txsched.rules.record import Record
+from celery_txsched.settings import is_configured
+from celery_txsched.store import presence
+from celery_txsched.store.presence import WorkerPresence
+from celery_txsched.store.registry import store_for
+from celery_txsched.store.store import Store
+from celery_txsched.store.update import update_many
+from celery_txsched.worker.attempt import attempt_of
+
+logger = logging.getLogger("celery_txsched")
+
+_RETRY_AFTER = 0.25
+
+
+class Heartbeat:
+    def __init__(self, app: Any, hostname: str) -> None:
+        self._app, self._node = app, f"{hostname}#{os.getpid()}"
+        shared = store_for(app)
+        # A gevent socket belongs to one thread, so this thread shares no connection.
+        self._store = Store(shared.settings, shared.clock)
+        self._lease = shared.settings.run_lease
+        self._period = self._lease.total_seconds() / 4
+        self.is_stopped = False
+
+    def run(self) -> None:
+        has_complained = False
+        while not self.is_stopped:
+            began = time.monotonic()
+            try:
+                self._renew_leases()
+                self._announce()
+            except Exception as error:
+                if not has_complained:
+                    logger.error(
+                        "This worker's heartbeat fails: %s",
+                        error,
+                        exc_info=not isinstance(error, TxSchedError),
+                    )
+                has_complained = True
+                time.sleep(min(_RETRY_AFTER, self._period))
+            else:
+                has_complained = False
+                time.sleep(max(began + self._period - time.monotonic(), 0))
+        self._store.link.close()
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        with suppress(StoreUnavailable):
+            presence.withdraw(store_for(self._app), WorkerPresence, self._node)
+
+    def _announce(self) -> None:
+        now, queues = self._store.now(), tuple(self._app.amqp.queues.consume_from)
+        skew = datetime.now(timezone.utc) - now
+        if not self.is_stopped:
+            presence.announce(self._store, WorkerPresence(self._node, now, now + self._lease, skew, queues))
+
+    def _renew_leases(self) -> None:
+        ids: defaultdict[str | None, set[str]] = defaultdict(set)
+        holders = set()
+        for request in celery_compat.active_requests():
+            attempt = attempt_of(request.request_dict)
+            # Most runs end long before they need a heartbeat.
+            if attempt is not None and abs(time.time() - (request.time_start or 0)) >= self._period / 2:
+                ids[attempt.ticket.tenant].add(attempt.ticket.schedule_id)
+                holders.add(attempt.holder)
+
+        def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, None]:
+            return record and renewed(record, holders, now + self._lease), None
+
+        failure = None
+        for tenant, schedule_ids in ids.items():
+            try:
+                update_many(self._store, tenant, list(schedule_ids), rule)
+            except StoreUnavailable as error:  # On Cluster, other tenants' nodes may be well.
+                failure = error
+        if failure is not None:
+            raise failure
+
+
+_heartbeats: dict[str, Heartbeat] = {}
+
+
+def start(consumer: Any) -> None:
+    if consumer.hostname not in _heartbeats:
+        # The guard says what is wrong with the settings, for each message.
+        with suppress(TxSchedError):
+            heartbeat = _heartbeats[consumer.hostname] = Heartbeat(consumer.app, consumer.hostname)
+            _real_thread_starter()(heartbeat.run, ())
+
+
+def on_ready(sender: Any, **_: Any) -> None:
+    """A worker whose settings don't mention this package waits for the first of our messages."""
+    if is_configured(sender.app):
+        start(sender)
+
+
+def on_shutdown(sender: Any, **_: Any) -> None:
+    if (heartbeat := _heartbeats.pop(sender.hostname, None)) is not None:
+        heartbeat.stop()
+
+
+def _real_thread_starter() -> Callable[..., Any]:
+    starter: Callable[..., Any] = _thread.start_new_thread
+    if "gevent.monkey" in sys.modules:
+        starter = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
+    if "eventlet.patcher" in sys.modules and sys.modules["eventlet.patcher"].is_monkey_patched("thread"):
+        starter = sys.modules["eventlet.patcher"].original("_thread").start_new_thread
+    return starter

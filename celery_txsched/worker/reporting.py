@@ -1,0 +1,75 @@
+"""Getting the end of a run into Redis, however long Redis takes to come back."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+
+from celery_txsched.client.ticket import Ticket
+from celery_txsched.errors import StoreUnavailable, TxSchedError
+from celery_txsched.rules.record import Record
+from celery_txsched.store.store import Reading, Store
+from celery_txsched.store.update import apply, sole_result, update_many
+
+logger = logging.getLogger("celery_txsched")
+
+# It must be harmless to apply twice: a report that got no answer may have been stored.
+Report = Callable[[Record, datetime], Record]
+
+_PAUSE = 0.25
+
+_undelivered: deque[Callable[[], None]] = deque()
+_couriers: list[threading.Thread] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_undelivered.clear)
+
+
+def report(store: Store, ticket: Ticket, change: Report, seen: Reading | None = None) -> None:
+    """With the record as it was ``seen`` at the start, this takes one round trip unless it has changed."""
+
+    def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, None]:
+        return record and change(record, now), None
+
+    def read_and_write() -> None:
+        sole_result(update_many(store, ticket.tenant, [ticket.schedule_id], rule))
+
+    try:
+        if seen is None:
+            read_and_write()
+        else:
+            sole_result(apply(store, seen, rule, now=store.clock.since(seen.moment)))
+    except StoreUnavailable as error:
+        logger.error("The end of run %s will be recorded when Redis is back: %s", ticket.key, error)
+        _undelivered.append(read_and_write)
+        if not _couriers or not _couriers[0].is_alive():
+            _couriers[:] = [threading.Thread(target=_deliver, name="txsched-reports", daemon=True)]
+            _couriers[0].start()
+    except TxSchedError as error:
+        logger.error("The end of run %s can't be recorded: %s", ticket.key, error)
+
+
+def _deliver() -> None:
+    while True:
+        time.sleep(_PAUSE)
+        deliver_pending()
+
+
+def deliver_pending(**signal: object) -> None:
+    """One try for each report that is still owed."""
+    for _ in range(len(_undelivered)):
+        try:
+            send = _undelivered.popleft()
+        except IndexError:
+            return
+        try:
+            send()
+        except StoreUnavailable:
+            _undelivered.append(send)
+            return
+        except Exception:
+            logger.exception("The end of a run can't be recorded.")

@@ -1,0 +1,83 @@
+"""Checking what a run asked of its schedule."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime, timedelta
+
+from celery import Celery
+
+from celery_txsched.client.arguments import check_arguments
+from celery_txsched.client.messages import is_message, message_target
+from celery_txsched.client.payload import decode_payload, encode_payload
+from celery_txsched.client.steering import CancelPeriodic, Next
+from celery_txsched.errors import InvalidSchedule, TxSchedError
+from celery_txsched.rules.closing import Steering
+from celery_txsched.rules.instants import NO_TIME
+from celery_txsched.rules.record import Call, Record
+from celery_txsched.rules.times import as_duration, as_instant, shown
+from celery_txsched.store.change import name_of
+from celery_txsched.store.store import Store
+
+logger = logging.getLogger("celery_txsched")
+
+
+def steering_for(
+    app: Celery,
+    store: Store,
+    record: Record,
+    wish: Next | timedelta | datetime | CancelPeriodic | None,
+    now: datetime,
+) -> Steering | None:
+    if wish is None:
+        return None
+    if isinstance(wish, CancelPeriodic):
+        return Steering(cancel=True)
+    try:
+        if isinstance(wish, Next):
+            return _from_next(app, store, record, wish)
+        if isinstance(wish, datetime):
+            steering, is_past = Steering(at=(at := as_instant(wish, "the time returned"))), at < now
+        else:
+            steering, is_past = (
+                Steering(after=as_duration(wish, "the time returned", allow_negative=True)),
+                wish < NO_TIME,
+            )
+    except (TxSchedError, ValueError) as error:
+        logger.error("Schedule %s keeps its cadence: its run asked for what can't be done: %s", name_of(record), error)
+        return Steering(error=f"Bad Next: {error}")
+    if is_past:
+        logger.warning("Schedule %s keeps its cadence: its run returned %r, which is past.", name_of(record), wish)
+        return None
+    return steering
+
+
+def _from_next(app: Celery, store: Store, record: Record, wish: Next) -> Steering:
+    if wish.at is not None and wish.after is not None:
+        raise InvalidSchedule("give at= or after=, not both.")
+    return Steering(
+        at=None if wish.at is None else as_instant(wish.at, "at"),
+        after=None if wish.after is None else as_duration(wish.after, "after", allow_negative=True),
+        call=_call(app, store, record, wish),
+    )
+
+
+def _call(app: Celery, store: Store, record: Record, wish: Next) -> Call | None:
+    has_arguments = wish.args is not None or wish.kwargs is not None
+    if not has_arguments and wish.message is None:
+        return None
+    old, limit = record.call, store.settings.max_payload
+    args, kwargs, options = decode_payload(store.body_of(store.namespace.partition_of(record.tenant), old))
+    if wish.message is not None:
+        if has_arguments or not is_message(wish.message):
+            raise InvalidSchedule(f"message is {shown(wish.message)}. Give a message alone, or args and kwargs.")
+        target = message_target(wish.message)
+        return Call(target.task, encode_payload(target.args, {}, options, limit=limit), by_reference=options is None)
+    if not isinstance(wish.args, list | tuple | None) or not isinstance(wish.kwargs, dict | None):
+        raise InvalidSchedule("args must be a tuple, such as (1,), and kwargs a dict.")
+    new_args = args if wish.args is None else wish.args
+    new_kwargs = kwargs if wish.kwargs is None else wish.kwargs
+    if new_args is not None and new_kwargs is not None:
+        checked = check_arguments(app, old.task, new_args, new_kwargs)
+        return Call(old.task, encode_payload(*checked, options, limit=limit), by_reference=options is None)
+    return Call(old.task, encode_payload(new_args, new_kwargs, options, limit=limit), by_reference=True)
