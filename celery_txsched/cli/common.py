@@ -1,0 +1,81 @@
+"""What every verb shares: its app, its options, its exit statuses, and errors without a traceback."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import IO, Any
+
+import click
+from celery import Celery
+
+from celery_txsched.cli.terminal import printable
+from celery_txsched.client.schedules import Schedules
+from celery_txsched.errors import InvalidSchedule, SettingsError, StoreUnavailable, TxSchedError
+
+# The answer is no: unhealthy, not found, too late.
+EXIT_NO = 1
+# The command or the settings are wrong, as with click's own usage errors. Nothing was changed.
+EXIT_MISTAKE = 2
+# Redis did not answer. A change may or may not have been stored.
+EXIT_UNAVAILABLE = 3
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+tenant_option = click.option("--tenant", metavar="NAME", help="Use this tenant's schedules.")
+
+
+class Refusal(click.ClickException):
+    """Ends a verb with a message on standard error."""
+
+    def __init__(self, message: str, status: int = EXIT_NO) -> None:
+        super().__init__(message)
+        self.exit_code = status  # type: ignore[misc]
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        click.echo(f"Error: {printable(self.message)}", file=file, err=True)
+
+
+class Verb(click.Command):
+    """Turns this package's errors into a message and an exit status, and ends its help with examples."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self.epilog:
+            with formatter.section("Examples"):
+                for line in inspect.cleandoc(self.epilog).splitlines():
+                    formatter.write(f"  {line}\n" if line.startswith(" ") else f"  celery -A app txsched {line}\n")
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StoreUnavailable as error:
+            raise Refusal(str(error), EXIT_UNAVAILABLE) from None
+        except (InvalidSchedule, SettingsError) as error:
+            raise Refusal(str(error), EXIT_MISTAKE) from None
+        except TxSchedError as error:
+            raise Refusal(str(error)) from None
+
+
+def verb(name: str, examples: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """Each line of ``examples`` follows ``celery -A app txsched``, unless it is indented."""
+    return click.command(name, cls=Verb, epilog=examples)
+
+
+def current_app(*, with_tasks: bool = False) -> Celery:
+    """The app that ``celery -A`` names. Task modules can be slow to import, so ask only where they matter."""
+    app = click.get_current_context().obj.app
+    if with_tasks:
+        try:
+            app.loader.import_default_modules()
+        except ImportError as error:
+            message = f"The app's task modules can't be imported: {error}. Check its `imports` and `include`."
+            raise Refusal(message, EXIT_MISTAKE) from None
+        app.finalize(auto=True)
+    return app
+
+
+def schedules_of(tenant: str | None, *, with_tasks: bool = False) -> Schedules:
+    return Schedules(current_app(with_tasks=with_tasks)).tenant(tenant)
+
+
+def exit_with(status: int) -> None:
+    click.get_current_context().exit(status)

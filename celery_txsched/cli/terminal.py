@@ -1,0 +1,63 @@
+"""Printing. Whatever users wrote stays text: no markup is read, and no control character reaches the terminal."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+# Controls, line separators, marks that reorder text, and the surrogates that stand for undecodable bytes.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# In a pipe nothing is wrapped, so that grep finds a whole id.
+_UNWRAPPED = 100_000
+
+
+def printable(value: object) -> str:
+    """One line, with each unsafe character spelt as Python would escape it."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(value), style=style)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Give it users' text through `text` or `printable`."""
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    context = click.get_current_context(silent=True)
+    is_plain = bool(getattr(context and context.obj, "no_color", False))
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        color_system=None if is_plain else "auto",
+        width=None if stream.isatty() or "COLUMNS" in os.environ else _UNWRAPPED,
+    )
+
+
+def say(*parts: str | Text, stderr: bool = False) -> None:
+    """Print one line, and leave wrapping to the terminal, so that a command in it can be copied."""
+    line = Text.assemble(*(text(part) if isinstance(part, str) else part for part in parts))
+    console(stderr=stderr).print(line, soft_wrap=True)
+
+
+def table(*columns: str | Column) -> Table:
+    """A table without rules, whose cells fold and so lose nothing. Without headers, it is a list of facts."""
+    made = [Column(each, overflow="fold") if isinstance(each, str) else each for each in columns]
+    has_headers = any(column.header for column in made)
+    return Table(*made, box=None, pad_edge=False, show_header=has_headers, header_style="bold dim")
+
+
+def print_json(value: Any) -> None:
+    """``value`` holds only JSON's own types. The output is ASCII, so it is safe on any terminal."""
+    click.echo(json.dumps(value, indent=2).replace("\x7f", "\\u007f"))

@@ -1,0 +1,76 @@
+"""Counts that describe a partition, and its set-aside records. The work does not grow with the schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from celery_txsched.rules.instants import to_ms
+from celery_txsched.store.keys import FAILING_LABEL, STATE_LABELS, Partition, address_of, split_address
+from celery_txsched.store.queries import label_range
+from celery_txsched.store.store import Store
+
+
+class Gauges(Struct, frozen=True):
+    # How overdue the head of the due index is.
+    lag_ms: int
+    due: int
+    set_aside: int
+    failing: int
+    states: dict[str, int]
+    counts: dict[str, int]
+
+
+class SetAside(Struct, frozen=True):
+    tenant: str | None
+    id: str
+    reason: str
+    # Where its bytes are, if it had any.
+    key: str
+
+
+def gauges(store: Store, partition: Partition, now: datetime) -> Gauges:
+    """One round trip."""
+    now_ms = to_ms(now)
+    head, due, set_aside, counts, failing, *states = store.link.send(
+        partition.prefix,
+        (b"ZRANGE", partition.due, 0, 0, b"WITHSCORES"),
+        (b"ZCOUNT", partition.due, b"-inf", now_ms),
+        (b"HLEN", partition.aside),
+        (b"HGETALL", partition.counts),
+        *[(b"ZLEXCOUNT", partition.labels, *label_range(label)) for label in (FAILING_LABEL, *STATE_LABELS.values())],
+    )
+    return Gauges(
+        now_ms - int(min(max(float(head[1]), 0), now_ms)) if head else 0,
+        due,
+        set_aside,
+        failing,
+        dict(zip(STATE_LABELS, states, strict=True)),
+        {name.decode(errors="replace"): int(count) for name, count in _pairs(counts) if count.isdigit()},
+    )
+
+
+def set_aside(store: Store) -> Iterator[SetAside]:
+    """Lazily, in no order."""
+    for partition in store.namespace.partitions():
+        cursor = b""
+        while cursor != b"0":
+            ((cursor, found),) = store.link.send(partition.prefix, (b"HSCAN", partition.aside, cursor or 0))
+            yield from (_set_aside(partition, address, reason) for address, reason in _pairs(found))
+
+
+def set_aside_as(store: Store, tenant: str | None, schedule_id: str) -> SetAside | None:
+    partition, address = store.namespace.partition_of(tenant), address_of(tenant, schedule_id)
+    (reason,) = store.link.send(partition.prefix, (b"HGET", partition.aside, address))
+    return None if reason is None else _set_aside(partition, address, reason)
+
+
+def _set_aside(partition: Partition, address: bytes, reason: bytes) -> SetAside:
+    key = partition.kept_aside(address)[0]
+    return SetAside(*split_address(address), reason.decode(errors="replace"), key.decode(errors="replace"))
+
+
+def _pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    return zip(flat[::2], flat[1::2], strict=True)
