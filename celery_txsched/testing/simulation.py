@@ -1,0 +1,166 @@
+"""What the ``txsched`` fixture is: the real store, beat pass and guard, on a clock that the test moves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+
+from celery import Celery, current_app
+from redis import Redis
+
+from celery_txsched.beat.loop import Beat
+from celery_txsched.beat.publisher import Publisher
+from celery_txsched.beat.scheduler import code_of
+from celery_txsched.client.finding import Search
+from celery_txsched.client.schedules import Schedules
+from celery_txsched.errors import InvalidSchedule, TxSchedError
+from celery_txsched.rules.instants import from_ms
+from celery_txsched.rules.times import as_duration, as_instant
+from celery_txsched.settings import load_settings
+from celery_txsched.store.clock import Clock
+from celery_txsched.store.registry import redirected
+from celery_txsched.store.store import Store
+from celery_txsched.testing.isolation import isolated, never_eager
+from celery_txsched.testing.runs import RecordedRun, RecordingStore, RunLog
+from celery_txsched.testing.worker import Worker
+
+_MOST_STEPS_AT_ONE_TIME = 5000
+
+
+@contextmanager
+def simulating(url: str) -> Iterator[Simulation]:
+    """``url`` is a Redis database of our own: it is emptied."""
+    with Redis.from_url(url) as redis:
+        redis.flushdb()
+    simulation = Simulation(url)
+    with (
+        isolated(lambda: simulation.now, simulation._worker.receive),
+        redirected(simulation._store_for),
+        closing(simulation),
+    ):
+        yield simulation
+
+
+class Simulation:
+    """One beat and one worker for Celery's current app. They work only inside `advance`."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._clock = Clock()
+        self._clock.set_to = datetime.now(timezone.utc).replace(microsecond=0)
+        self._worker = Worker(lambda: self.now)
+        self._log: RunLog = {}
+        self._stores: dict[Celery, Store] = {}
+        self._running: tuple[Celery, Beat] | None = None
+        self._is_advancing = False
+
+    @property
+    def schedules(self) -> Schedules:
+        """The current app's schedules, those declared in its code included."""
+        return Schedules(self._deploy()[0])
+
+    @property
+    def runs(self) -> list[RecordedRun]:
+        """Every run so far, of every schedule and tenant, oldest first."""
+        return list(self._log.values())
+
+    @property
+    def now(self) -> datetime:
+        """The time. Assign it first of all to choose the start; or later, to skip ahead as if everything were down."""
+        assert self._clock.set_to is not None
+        return self._clock.set_to
+
+    @now.setter
+    def now(self, moment: datetime | str) -> None:
+        moment = as_instant(moment, "txsched.now")
+        if moment < self.now and any(map(_has_schedules, self._stores.values())):
+            raise InvalidSchedule(
+                f"txsched.now can't go back from {self.now} to {moment}, as schedules are stored already. "
+                "Assign it before anything else in the test."
+            )
+        self._clock.set_to = moment
+
+    def advance(self, duration: timedelta | float) -> None:
+        """Let time pass, stopping to run whatever falls due, up to and including the last instant."""
+        end = self.now + as_duration(duration, "duration", allow_zero=True)
+        if self._is_advancing:
+            raise TxSchedError("A task called txsched.advance(). Call it from the test alone.")
+        app, beat = self._deploy()
+        self._is_advancing = True
+        try:
+            with never_eager():
+                self._run_until(end, app, beat)
+        finally:
+            self._is_advancing = False
+
+    def close(self) -> None:
+        if self._running is not None:
+            self._running[1].close()
+        for store in self._stores.values():
+            store.link.close()
+
+    def _run_until(self, end: datetime, app: Celery, beat: Beat) -> None:
+        store, steps = self._stores[app], 0
+        while (moment := self._next_moment(store)) is not None and moment <= end:
+            if moment > self.now:
+                self._move_to(moment, beat)
+                steps = 0
+            if (steps := steps + 1) > _MOST_STEPS_AT_ONE_TIME:
+                raise TxSchedError(
+                    f"The clock is stuck at {self.now}: after {_MOST_STEPS_AT_ONE_TIME:,} rounds there is still work "
+                    f"due at once, most recently {self._worker.last_task!r}. Give its Next, retry or is_due() a wait."
+                )
+            # Workers go first: a retry that ends its run at the very time of the next slot does not overlap it.
+            if (start := self._worker.next_start) is not None and start <= self.now:
+                self._worker.work([app, *self._stores])
+            else:
+                for partition in store.namespace.partitions():
+                    beat.fire(partition)
+        self._move_to(max(end, self.now), beat)
+
+    def _move_to(self, moment: datetime, beat: Beat) -> None:
+        self._clock.set_to = moment
+        while beat.purge():
+            pass
+
+    def _next_moment(self, store: Store) -> datetime | None:
+        moments = [self._worker.next_start]
+        for partition in store.namespace.partitions():
+            (head,) = store.link.send(partition.prefix, (b"ZRANGE", partition.due, 0, 0))
+            for address in head:
+                (score,) = store.link.send(partition.prefix, (b"ZSCORE", partition.due, address))
+                moments.append(from_ms(int(float(score))))
+        return min(filter(None, moments), default=None)
+
+    def _store_for(self, app: Celery) -> Store:
+        if app not in self._stores:
+            # The private Redis has no replica and no disk to wait for.
+            settings = replace(load_settings(app, url=self._url), durability="memory")
+            self._stores[app] = RecordingStore(settings, self._clock, self._log)
+            if app is current_app._get_current_object():
+                self._deploy()
+        return self._stores[app]
+
+    def _deploy(self) -> tuple[Celery, Beat]:
+        """Start the current app's beat if need be, and reconcile what its code declares by now."""
+        if self._running is not None and self._is_advancing:
+            return self._running
+        app = current_app._get_current_object()
+        store = self._store_for(app)
+        if self._running is not None and self._running[0] is app:
+            self._running[1].declare(code_of(app))
+        else:
+            if self._running is not None:
+                self._running[1].close()
+                self._running = None
+            app.loader.import_default_modules()
+            app.finalize()
+            self._running = app, Beat(app, store, code_of(app), Publisher(app), "beat@txsched")
+        self._running[1].keep_house()
+        return self._running
+
+
+def _has_schedules(store: Store) -> bool:
+    return any(Search(all_tenants=True).pages(store))
