@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from itertools import count
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import celery
 from celery import Celery, Task
@@ -97,7 +99,7 @@ def zone_name(tz: Any) -> Any:
 def is_stock(method: Any, owner: type) -> bool:
     """Whether this is ``owner``'s method as Celery wrote it: not overridden, and not patched."""
     code = getattr(method, "__code__", None)
-    return code is not None and code.co_filename == inspect.getfile(owner)
+    return code is not None and not hasattr(method, "__wrapped__") and code.co_filename == inspect.getfile(owner)
 
 
 def execution_options(task: Task) -> dict[str, Any]:
@@ -117,7 +119,13 @@ def has_custom_sending(task: Task) -> bool:
 
 def stock_beat_marks_messages() -> bool:
     """Whether stock beat sets the header ``celery_beat_task``."""
-    return _VERSION >= (5, 6)
+    return _VERSION >= (5, 7)
+
+
+def number_delivery_tags(channel: Any) -> None:
+    """Count up from one random UUID, which is several times quicker than kombu's drawing one for each message."""
+    start, numbers = str(uuid4())[:24], count()
+    channel._next_delivery_tag = lambda: f"{start}{next(numbers):012x}"
 
 
 def lazy_call(lazy: Any) -> tuple[Any, Any]:
@@ -169,11 +177,13 @@ def wrap_request(
     """Surround the main process's handling of a request. Each hook gets Celery's method, then its arguments."""
     from celery.worker.request import Request
 
-    def surround(method: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
-        return wraps(method)(lambda *args, **kwargs: hook(method, *args, **kwargs))
-
     for name, hook in zip(_REQUEST_METHODS, (on_failure, on_timeout, on_revoked, on_cancelled), strict=True):
-        setattr(Request, name, surround(getattr(Request, name), hook))
+        surround(Request, name, hook)
+
+
+def surround(owner: type, name: str, hook: Callable[..., Any]) -> None:
+    method = getattr(owner, name)
+    setattr(owner, name, wraps(method)(lambda *args, **kwargs: hook(method, *args, **kwargs)))
 
 
 def discard_quietly(request: Any) -> None:
@@ -185,12 +195,12 @@ def discard_quietly(request: Any) -> None:
     request._already_revoked = True
 
 
-def active_requests() -> list[Any]:
-    """What this worker's pool is executing. Safe to call from another thread."""
+def is_in_pool(request: Any) -> bool:
+    """Whether the pool may be executing this request. Safe to call from another thread."""
     from celery.worker import state
 
-    while True:
-        try:
-            return list(state.active_requests)
-        except RuntimeError:  # It changed as it was read.
-            continue
+    if request.time_start is not None:
+        return request in state.active_requests
+    # While the main process reconnects or shuts down, it does not hear that a child has accepted a request.
+    handed_over = getattr(request, "_apply_result", None)
+    return handed_over is not None and handed_over() is not None

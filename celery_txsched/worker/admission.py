@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from celery import Task
@@ -14,7 +14,7 @@ from celery.result import denied_join_result
 from msgspec.structs import replace
 
 from celery_txsched.client.ticket import TICKET_HEADER, as_header
-from celery_txsched.errors import StoreUnavailable
+from celery_txsched.errors import SettingsError, StoreUnavailable
 from celery_txsched.rules.attempts import Start, awaited_run
 from celery_txsched.rules.closing import concluded
 from celery_txsched.rules.record import Record
@@ -26,7 +26,9 @@ from celery_txsched.store.namespace import StoreReplaced
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Reading, Store
 from celery_txsched.store.update import apply
+from celery_txsched.worker import outcomes
 from celery_txsched.worker.attempt import Attempt
+from celery_txsched.worker.reporting import report_later
 
 logger = logging.getLogger("celery_txsched")
 
@@ -46,7 +48,7 @@ class HandedBack(Ignore):  # type: ignore[misc]
 
 def admit(task: Task, attempt: Attempt) -> Reading:
     """The record, with its run now held by this delivery. Raises `Dropped` or `HandedBack` otherwise."""
-    hand_back_at, has_complained = time.monotonic() + _PATIENCE, False
+    hand_back_at, has_complained, may_have_started = time.monotonic() + _PATIENCE, False, False
     while True:
         try:
             return _start(store_for(task.app), task, attempt)
@@ -55,12 +57,16 @@ def admit(task: Task, attempt: Attempt) -> Reading:
         except StoreReplaced:
             continue
         except Exception as error:
+            may_have_started = may_have_started or not isinstance(error, SettingsError)
             if not has_complained:
                 has_complained = True
                 logger.error("Run %s can't start until its guard gets an answer: %s", attempt.ticket.key, error)
         # Waiting here for good would keep this worker from the tasks that need no guard.
         if time.monotonic() >= hand_back_at:
             if _hand_back(task, attempt):
+                if may_have_started:
+                    store, wait = store_for(task.app), timedelta(seconds=_HANDED_BACK_FOR)
+                    report_later(store, attempt.ticket, outcomes.handed_back(attempt, wait, store.settings))
                 raise HandedBack
             hand_back_at = time.monotonic() + _PATIENCE
         time.sleep(_PAUSE)

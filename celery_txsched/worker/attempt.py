@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ from celery_txsched.client.ticket import (
     TICKET_HEADER,
     Ticket,
     as_header,
+    header_of,
     sent_from,
     step_of,
     ticket_of,
@@ -35,6 +37,8 @@ class Attempt:
     # Names this delivery, in the main process and in the pool alike.
     holder: str
     worker: str
+    # In a pool's child, whatever ends the process is for the main process to report.
+    is_in_main_process: bool = False
     # The retry or replacement that it sent, and whether beat could send the same again.
     continuation: Sent | None = None
     is_resendable: bool = True
@@ -48,7 +52,7 @@ _current: ContextVar[Attempt | None] = ContextVar("txsched_attempt", default=Non
 
 
 def note_receipt(request: dict[str, Any], worker: str) -> None:
-    request["properties"] = {**(request.get("properties") or {}), _RECEIPT: (new_token(), worker)}
+    request["properties"] = {**(request.get("properties") or {}), _RECEIPT: (new_token(), worker, os.getpid())}
 
 
 def attempt_of(request: Mapping[str, Any]) -> Attempt | None:
@@ -57,8 +61,14 @@ def attempt_of(request: Mapping[str, Any]) -> Attempt | None:
     if ticket is None:
         return None
     receipt = (request.get("properties") or {}).get(_RECEIPT)
-    holder, worker = receipt or (new_token(), request.get("hostname") or gethostname())
-    return Attempt(ticket, request, holder, worker)
+    holder, worker, pid = receipt or (new_token(), request.get("hostname") or gethostname(), None)
+    return Attempt(ticket, request, holder, worker, pid == os.getpid())
+
+
+def tenant_of(request: Mapping[str, Any]) -> str | None:
+    """The tenant that a message is pinned to, be it ours or descended from one of ours."""
+    tenant = header_of(request, TENANT_HEADER)
+    return tenant if isinstance(tenant, str) else None
 
 
 @contextmanager

@@ -13,16 +13,15 @@ from celery.exceptions import Ignore
 from celery_txsched.celery_compat import Tracer, ignored_trace
 from celery_txsched.client.context import Occurrence, running_occurrence
 from celery_txsched.client.reasons import reason_for
-from celery_txsched.client.ticket import TENANT_HEADER, header_of
 from celery_txsched.declare.handles import lacks_handler
 from celery_txsched.rules.record import OpenRun, Record
 from celery_txsched.rules.runs import held_run
 from celery_txsched.rules.sending import Sent
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Reading, Store
-from celery_txsched.worker import outcomes
+from celery_txsched.worker import events, outcomes
 from celery_txsched.worker.admission import Dropped, admit
-from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of
+from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of, tenant_of
 from celery_txsched.worker.body import Wish, listening, steerable_tracer
 from celery_txsched.worker.reporting import Report, report
 from celery_txsched.worker.wishes import steering_for
@@ -38,8 +37,8 @@ def _trace(task: Task, tracer: Tracer, task_id: str, args: Any, kwargs: Any, req
     attempt = attempt_of(request) if request else None
     if attempt is not None:
         return _trace_ours(task, attempt, args, kwargs)
-    tenant = header_of(request, TENANT_HEADER) if request else None
-    if not isinstance(tenant, str):
+    tenant = tenant_of(request) if request else None
+    if tenant is None:
         return tracer(task_id, args, kwargs, request)
     with acting_for(None, tenant):
         return tracer(task_id, args, kwargs, request)
@@ -66,10 +65,16 @@ def _trace_ours(task: Task, attempt: Attempt, args: Any, kwargs: Any) -> Any:
         Occurrence(run.key, record.id, record.tenant, run.due_at, run.opened_at, run.node)
     )
     try:
+        events.announce_start(task.app, attempt)
         with acting_for(attempt, record.tenant), listening(wish):
             traced = steerable_tracer(task, attempt.worker)(attempt.request["id"], args, kwargs, attempt.request)
     except Exception as error:
         report(store, ticket, outcomes.finished(attempt, "failed", reason_for(error), started=run), reading)
+        raise
+    except (SystemExit, KeyboardInterrupt) as error:
+        if attempt.is_in_main_process:
+            crash = outcomes.crashed(attempt, reason_for(error), store.settings, redelivers=bool(task.acks_late))
+            report(store, ticket, crash)
         raise
     finally:
         running_occurrence.reset(occurrence)

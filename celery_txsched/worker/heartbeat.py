@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
+from weakref import WeakSet
 
 from celery_txsched import celery_compat
 from celery_txsched.errors import StoreUnavailable, TxSchedError
@@ -31,6 +32,21 @@ from celery_txsched.worker.attempt import attempt_of
 logger = logging.getLogger("celery_txsched")
 
 _RETRY_AFTER = 0.25
+
+# Our requests, for as long as Celery keeps them.
+_received: WeakSet[Any] = WeakSet()
+
+
+def watch(request: Any) -> None:
+    _received.add(request)
+
+
+def requests_in_pool() -> list[Any]:
+    while True:
+        try:
+            return [request for request in list(_received) if celery_compat.is_in_pool(request)]
+        except RuntimeError:  # It changed as it was read.
+            continue
 
 
 class Heartbeat:
@@ -78,7 +94,7 @@ class Heartbeat:
     def _renew_leases(self) -> None:
         ids: defaultdict[str | None, set[str]] = defaultdict(set)
         holders = set()
-        for request in celery_compat.active_requests():
+        for request in requests_in_pool():
             attempt = attempt_of(request.request_dict)
             # Most runs end long before they need a heartbeat.
             if attempt is not None and abs(time.time() - (request.time_start or 0)) >= self._period / 2:

@@ -6,12 +6,15 @@ from functools import cache
 from typing import Any
 
 from celery import bootsteps, current_app, signals
+from celery.events.dispatcher import EventDispatcher
+from celery.worker.consumer import Consumer
+from celery.worker.request import Request
 
 from celery_txsched import celery_compat
 from celery_txsched.client.launch import register_launcher
 from celery_txsched.settings import is_configured
 from celery_txsched.store.registry import store_for
-from celery_txsched.worker import attempt, guard, heartbeat, reporting, supervision
+from celery_txsched.worker import attempt, events, guard, heartbeat, reporting, supervision
 
 
 class _CheckSettings(bootsteps.Step):  # type: ignore[misc]
@@ -59,7 +62,9 @@ def _supervise() -> None:
         on_revoked=supervision.on_revoked,
         on_cancelled=supervision.on_cancelled,
     )
+    celery_compat.surround(Consumer, "on_unknown_task", supervision.on_unknown)
+    celery_compat.surround(EventDispatcher, "send", events.on_dispatch)
+    celery_compat.surround(Request, "send_event", events.on_request_event)
     signals.task_received.connect(supervision.on_received, weak=False)
-    signals.task_unknown.connect(supervision.on_unknown, weak=False)
     signals.worker_ready.connect(heartbeat.on_ready, weak=False)
     signals.worker_shutdown.connect(heartbeat.on_shutdown, weak=False)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
+
+from msgspec.structs import replace
 
 from celery_txsched.rules import attempts
 from celery_txsched.rules.backoff import RetryPolicy
@@ -50,6 +52,23 @@ def continued(attempt: Attempt, sent: Sent, error: str | None, settings: Setting
         resendable = run.resendable and attempt.is_resendable
         return attempts.continued(
             record, run, sent, now, stale_after=settings.stale_after, resendable=resendable, error=error
+        )
+
+    return _if_held(attempt, change)
+
+
+def handed_back(attempt: Attempt, wait: timedelta, settings: Settings) -> Report:
+    """Undo a start that was stored but never answered. Its lease would end while the copy waits in the queue."""
+    nesting, retries = attempt.step
+
+    def change(record: Record, run: OpenRun, now: datetime) -> Record:
+        if attempt.step == (0, 0):
+            run = replace(run, step=None, started_at=None, worker=None)
+        else:
+            run = replace(run, step=(nesting, retries - 1))
+        queue = run.queue or (attempt.request.get("delivery_info") or {}).get("routing_key") or ""
+        return attempts.continued(
+            record, run, Sent(queue, wait), now, stale_after=settings.stale_after, resendable=run.resendable, error=None
         )
 
     return _if_held(attempt, change)

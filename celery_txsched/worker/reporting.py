@@ -8,7 +8,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
+
+from celery.exceptions import SoftTimeLimitExceeded
 
 from celery_txsched.client.ticket import Ticket
 from celery_txsched.errors import StoreUnavailable, TxSchedError
@@ -32,25 +36,33 @@ if hasattr(os, "register_at_fork"):
 def report(store: Store, ticket: Ticket, change: Report, seen: Reading | None = None) -> None:
     """With the record as it was ``seen`` at the start, this takes one round trip unless it has changed."""
 
+    try:
+        _send(store, ticket, change, seen)
+    except StoreUnavailable as error:
+        logger.error("The end of run %s will be recorded when Redis is back: %s", ticket.key, error)
+        report_later(store, ticket, change)
+    except SoftTimeLimitExceeded:  # The limit is on the task, which has ended.
+        report_later(store, ticket, change)
+    except TxSchedError as error:
+        logger.error("The end of run %s can't be recorded: %s", ticket.key, error)
+
+
+def report_later(store: Store, ticket: Ticket, change: Report) -> None:
+    _undelivered.append(partial(_send, store, ticket, change))
+    if not _couriers or not _couriers[0].is_alive():
+        courier = threading.Thread(target=_deliver, name="txsched-reports", daemon=True)
+        courier.start()
+        _couriers[:] = [courier]
+
+
+def _send(store: Store, ticket: Ticket, change: Report, seen: Reading | None = None) -> None:
     def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, None]:
         return record and change(record, now), None
 
-    def read_and_write() -> None:
+    if seen is None:
         sole_result(update_many(store, ticket.tenant, [ticket.schedule_id], rule))
-
-    try:
-        if seen is None:
-            read_and_write()
-        else:
-            sole_result(apply(store, seen, rule, now=store.clock.since(seen.moment)))
-    except StoreUnavailable as error:
-        logger.error("The end of run %s will be recorded when Redis is back: %s", ticket.key, error)
-        _undelivered.append(read_and_write)
-        if not _couriers or not _couriers[0].is_alive():
-            _couriers[:] = [threading.Thread(target=_deliver, name="txsched-reports", daemon=True)]
-            _couriers[0].start()
-    except TxSchedError as error:
-        logger.error("The end of run %s can't be recorded: %s", ticket.key, error)
+    else:
+        sole_result(apply(store, seen, rule, now=store.clock.since(seen.moment)))
 
 
 def _deliver() -> None:
@@ -60,16 +72,17 @@ def _deliver() -> None:
 
 
 def deliver_pending(**signal: object) -> None:
-    """One try for each report that is still owed."""
-    for _ in range(len(_undelivered)):
-        try:
-            send = _undelivered.popleft()
-        except IndexError:
-            return
+    """Send the reports that are still owed, until Redis fails one."""
+    # Each stays listed until it is stored: a process that exits must also send the one in its courier's hand.
+    for send in list(_undelivered):
         try:
             send()
         except StoreUnavailable:
-            _undelivered.append(send)
+            with suppress(ValueError):  # To the back: on Cluster, the others' nodes may be well.
+                _undelivered.remove(send)
+                _undelivered.append(send)
             return
         except Exception:
             logger.exception("The end of a run can't be recorded.")
+        with suppress(ValueError):
+            _undelivered.remove(send)

@@ -9,9 +9,12 @@ from typing import Any
 
 from billiard.exceptions import Terminated, WorkerLostError
 from celery import Celery
+from celery.exceptions import Ignore
+from celery.worker import state
 
 from celery_txsched import celery_compat
 from celery_txsched.client.reasons import reason_for
+from celery_txsched.client.ticket import ticket_of
 from celery_txsched.errors import TxSchedError
 from celery_txsched.rules.attempts import awaited_run
 from celery_txsched.rules.closing import concluded
@@ -20,8 +23,8 @@ from celery_txsched.settings import Settings
 from celery_txsched.store import queries
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.update import update
-from celery_txsched.worker import heartbeat, outcomes
-from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of, note_receipt
+from celery_txsched.worker import events, heartbeat, outcomes
+from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of, note_receipt, tenant_of
 from celery_txsched.worker.reporting import Report, report
 
 logger = logging.getLogger("celery_txsched")
@@ -30,44 +33,78 @@ Method = Callable[..., Any]
 
 
 def on_received(sender: Any, request: Any, **_: Any) -> None:
-    if attempt_of(request.request_dict) is not None:
+    is_ours = ticket_of(request.request_dict) is not None
+    events.note_arrival(request.request_dict if is_ours else None)
+    if is_ours:
         note_receipt(request.request_dict, sender.hostname)
+        heartbeat.watch(request)
         heartbeat.start(sender)
 
 
-def on_unknown(sender: Any, message: Any, name: str, **_: Any) -> None:
+def on_unknown(method: Method, consumer: Any, body: Any, message: Any, error: Exception) -> Any:
     attempt = attempt_of(message.headers or {})
-    if attempt is not None:
-        reason = f"The worker {sender.hostname} does not know the task {name!r}."
-        logger.error("Run %s of schedule %r is refused: %s", attempt.ticket.key, attempt.ticket.schedule_id, reason)
-        _report(sender.app, attempt, lambda settings: outcomes.unknown(attempt, reason, settings))
+    if attempt is None:
+        return method(consumer, body, message, error)
+    if _is_duplicate(consumer.app, attempt):
+        # Celery would write FAILURE over the result of the original.
+        return message.ack_log_error(logger, consumer.connection_errors)
+    reason = f"The worker {consumer.hostname} does not know the task {message.headers.get('task')!r}."
+    logger.error("Run %s of schedule %r is refused: %s", attempt.ticket.key, attempt.ticket.schedule_id, reason)
+    try:
+        return method(consumer, body, message, error)
+    finally:
+        _report(consumer.app, attempt, lambda settings: outcomes.unknown(attempt, reason, settings))
+
+
+def _is_duplicate(app: Celery, attempt: Attempt) -> bool:
+    ticket = attempt.ticket
+    try:
+        record = queries.record_of(store_for(app), ticket.tenant, ticket.schedule_id)
+    except TxSchedError:
+        return False
+    return awaited_run(record, ticket.key, ticket.serial, attempt.step) is None
 
 
 def on_failure(method: Method, request: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
     attempt = attempt_of(request.request_dict)
     error = getattr(exc_info.exception, "exc", exc_info.exception)
-    # With return_ok the tracer came back, and the guard has reported. Termination has its own hooks.
-    if attempt is None or kwargs.get("return_ok") or isinstance(error, Terminated):
-        return method(request, exc_info, *args, **kwargs)
     try:
-        with acting_for(attempt, attempt.ticket.tenant):
+        # Errbacks and Celery's retry_on_worker_lost are sent from here.
+        with acting_for(attempt, tenant_of(request.request_dict)):
             return method(request, exc_info, *args, **kwargs)
     finally:
-        _report(request.app, attempt, lambda settings: _failure(request.task, attempt, error, settings))
+        if attempt is not None and isinstance(error, Ignore):
+            _restore_original(request)
+        # With return_ok the tracer came back, and the guard has reported. Termination has its own hooks.
+        elif attempt is not None and not kwargs.get("return_ok") and not isinstance(error, Terminated):
+            _report(request.app, attempt, lambda settings: _failure(request.task, attempt, error, settings))
+
+
+def _restore_original(duplicate: Any) -> None:
+    """Celery indexes requests by id, so a duplicate hides its running original from ``revoke`` and ``inspect``."""
+    for request in heartbeat.requests_in_pool():
+        if request.id == duplicate.id and request is not duplicate:
+            state.requests[request.id] = request
 
 
 def _failure(task: Any, attempt: Attempt, error: BaseException, settings: Settings) -> Report:
-    if attempt.continuation is not None:  # Celery's retry_on_worker_lost
+    if attempt.continuation is not None:
         return outcomes.continued(attempt, attempt.continuation, reason_for(error), settings)
-    if isinstance(error, WorkerLostError):
-        redelivers = bool(task.acks_late and task.reject_on_worker_lost)
+    if isinstance(error, WorkerLostError | SystemExit | KeyboardInterrupt):
+        is_out_of_retries = (
+            getattr(task, "retry_on_worker_lost", False)
+            and task.max_retries is not None
+            and attempt.step[1] >= task.max_retries
+        )
+        redelivers = bool(task.acks_late and task.reject_on_worker_lost and not is_out_of_retries)
         return outcomes.crashed(attempt, reason_for(error), settings, redelivers=redelivers)
     return outcomes.finished(attempt, "failed", reason_for(error))
 
 
 def on_timeout(method: Method, request: Any, soft: bool, timeout: float) -> Any:
     try:
-        return method(request, soft, timeout)
+        with acting_for(None, tenant_of(request.request_dict)):
+            return method(request, soft, timeout)
     finally:
         if not soft and (attempt := attempt_of(request.request_dict)) is not None:
             reason = f"TimeLimitExceeded: it ran for more than {timeout} s."
@@ -79,24 +116,20 @@ def on_cancelled(method: Method, request: Any, *args: Any, **kwargs: Any) -> Any
         return method(request, *args, **kwargs)
     finally:
         if (attempt := attempt_of(request.request_dict)) is not None:
-            reason, redelivers = (
-                "Its worker stopped it, to shut down or reconnect.",
-                bool(request.task.acks_late),
-            )
+            reason, redelivers = "Its worker stopped it, to shut down or reconnect.", bool(request.task.acks_late)
             _report(request.app, attempt, lambda s: outcomes.crashed(attempt, reason, s, redelivers=redelivers))
 
 
 def on_revoked(method: Method, request: Any, reason: str, terminated: bool, signum: Any, expired: bool) -> Any:
     attempt = attempt_of(request.request_dict)
     if attempt is not None and terminated:
-        _report(
-            request.app,
-            attempt,
-            lambda _: outcomes.finished(attempt, "failed", "It was revoked and terminated."),
-        )
+        _report(request.app, attempt, lambda _: outcomes.finished(attempt, "failed", "It was revoked and terminated."))
     elif attempt is not None and not _close_unstarted(request.app, attempt, expired):
         # Celery would write REVOKED over the result of the original.
-        return celery_compat.discard_quietly(request)
+        celery_compat.discard_quietly(request)
+        if expired:  # Celery has listed the id as revoked, which would stop a rerun under the same key.
+            state.revoked.discard(request.id)
+        return _restore_original(request)
     return method(request, reason, terminated, signum, expired)
 
 
