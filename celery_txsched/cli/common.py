@@ -10,8 +10,11 @@ import click
 from celery import Celery
 
 from celery_txsched.cli.terminal import printable
+from celery_txsched.client.context import acting_user
 from celery_txsched.client.schedules import Schedules
 from celery_txsched.errors import InvalidSchedule, SettingsError, StoreUnavailable, TxSchedError
+from celery_txsched.store.registry import store_for
+from celery_txsched.store.store import Store
 
 # The answer is no: unhealthy, not found, too late.
 EXIT_NO = 1
@@ -22,6 +25,18 @@ EXIT_UNAVAILABLE = 3
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 tenant_option = click.option("--tenant", metavar="NAME", help="Use this tenant's schedules.")
+id_argument = click.argument("schedule_id", metavar="ID")
+
+
+def _act_as(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name:
+        token = acting_user.set(printable(name[:200]))
+        context.find_root().call_on_close(lambda: acting_user.reset(token))
+
+
+by_option = click.option(
+    "--by", metavar="NAME", callback=_act_as, expose_value=False, help="Who is doing this. Default: user@host."
+)
 
 
 class Refusal(click.ClickException):
@@ -71,6 +86,10 @@ def current_app(*, with_tasks: bool = False) -> Celery:
             raise Refusal(message, EXIT_MISTAKE) from None
         app.finalize(auto=True)
     return app
+
+
+def current_store() -> Store:
+    return store_for(current_app())
 
 
 def schedules_of(tenant: str | None, *, with_tasks: bool = False) -> Schedules:

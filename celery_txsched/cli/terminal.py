@@ -6,10 +6,12 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -60,4 +62,32 @@ def table(*columns: str | Column) -> Table:
 
 def print_json(value: Any) -> None:
     """``value`` holds only JSON's own types. The output is ASCII, so it is safe on any terminal."""
-    click.echo(json.dumps(value, indent=2).replace("\x7f", "\\u007f"))
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_json_array(values: Iterable[Any]) -> None:
+    """One element to a line, as they come."""
+    opening = "[\n"
+    for value in values:
+        click.echo(opening + json.dumps(value), nl=False)
+        opening = ",\n"
+    click.echo("[]" if opening == "[\n" else "\n]")
+
+
+def print_table(filled: Table, title: str = "") -> None:
+    if title:
+        say()
+        say(text(title, "bold"))
+    screen = console()
+    with screen.capture() as capture:
+        screen.print(Padding(filled, (0, 0, 0, 2 if title else 0), expand=False))
+    sys.stdout.write("".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines()))
+
+
+def facts(*rows: tuple[str, str | Text | None]) -> Table:
+    """Names and values, without those whose value is empty."""
+    made = table(Column(style="dim", no_wrap=True), "")
+    for name, value in rows:
+        if value:
+            made.add_row(name, text(value) if isinstance(value, str) else value)
+    return made

@@ -1,0 +1,126 @@
+"""Schedules and runs as cells of a table, and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from datetime import datetime, timezone, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from celery_txsched.cli.terminal import table, text
+from celery_txsched.client.commands import view_of
+from celery_txsched.client.describe import as_json, cadence_in_words, duration_in_words, relative_time
+from celery_txsched.client.views import Run, run_view
+from celery_txsched.rules import standing
+from celery_txsched.rules.cadence import AnyCadence, Cadence
+from celery_txsched.rules.record import Record
+from celery_txsched.store.store import Store
+
+_STYLES = {
+    **dict.fromkeys(("active", "succeeded"), "green"),
+    **dict.fromkeys(("failed", "lost", "refused"), "red"),
+    **dict.fromkeys(("paused", "retrying", "skipped", "missed", "expired"), "yellow"),
+    **dict.fromkeys(("queued", "running"), "cyan"),
+}
+_LONGEST_VALUE = 1000
+
+
+def word(status: str) -> Text:
+    """A state or a status, in its colour."""
+    return text(status, _STYLES.get(status, "dim"))
+
+
+def state(record: Record) -> Text:
+    return (
+        text("failing", "bold red") if record.state == "active" and standing.is_failing(record) else word(record.state)
+    )
+
+
+def zone_name(cadence: AnyCadence | None) -> str:
+    return cadence.time_zone if isinstance(cadence, Cadence) else ""
+
+
+def zone_of(record: Record) -> tzinfo:
+    try:
+        return ZoneInfo(zone_name(record.cadence) or "UTC")
+    except KeyError:  # Its author's host has newer zone data.
+        return timezone.utc
+
+
+def cadence_with_zone(cadence: AnyCadence | None) -> str:
+    return cadence_in_words(cadence) + (f" ({zone_name(cadence)})" if zone_name(cadence) else "")
+
+
+def stamp(moment: datetime, zone: tzinfo = timezone.utc) -> str:
+    return moment.astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def when(moment: datetime, now: datetime, zone: tzinfo = timezone.utc) -> str:
+    return f"{stamp(moment, zone)} ({relative_time(moment, now)})"
+
+
+def next_run_at(record: Record, now: datetime) -> datetime | None:
+    times = standing.upcoming(record, now, 1)
+    return standing.retry_at(record) or (times[0] if times else None)
+
+
+def next_run(record: Record, now: datetime) -> Text:
+    moment = next_run_at(record, now)
+    if moment is None:
+        return text("-", "dim")
+    words = relative_time(moment, now)
+    if standing.retry_at(record):
+        return text(f"retry {words}", "yellow")
+    return text(f"due {words}", "yellow") if words.endswith("ago") else text(words)
+
+
+def last_result(record: Record, now: datetime) -> Text:
+    """An open run, if there is one, is the latest news."""
+    if record.runs:
+        run = record.runs[-1]
+        status = "refused" if run.is_refused else run_view(run).status
+        return Text.assemble(word(status), " ", relative_time(run.started_at or run.opened_at, now))
+    if record.last_run is None:
+        return text("-", "dim")
+    return Text.assemble(word(record.last_run.status), " ", relative_time(record.last_run.finished_at, now))
+
+
+def error_of(record: Record) -> str:
+    """Why it is failing, if it is."""
+    if not standing.is_failing(record):
+        return ""
+    errors = [record.last_error, *(run.error for run in record.runs if run.is_refused)]
+    return next(filter(None, [*errors, record.last_run.error if record.last_run else None]), "Its last run failed.")
+
+
+def brief_json(value: object, longest: int = _LONGEST_VALUE) -> str:
+    return clipped(json.dumps(as_json(value), ensure_ascii=False), longest)
+
+
+def clipped(words: str, longest: int) -> str:
+    return words if len(words) <= longest else f"{words[: longest - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def runs_table(runs: Iterable[Run], now: datetime, zone: tzinfo, *, is_wide: bool) -> Table:
+    names = ("Due", "Status", "Started", "Took", *(("Worker", "Key") if is_wide else ()))
+    made = table(*(Column(name, no_wrap=True) for name in names), "Error")
+    for run in runs:
+        took = duration_in_words((run.finished_at or now) - run.started_at) if run.started_at else "-"
+        status = word(run.status) + (f" (try {run.retries + 1})" if run.retries else "")
+        started = relative_time(run.started_at, now) if run.started_at else "-"
+        details = (text(run.worker or "-"), text(run.key, "dim")) if is_wide else ()
+        made.add_row(stamp(run.due_at, zone), status, started, took, *details, text(run.error or ""))
+    return made
+
+
+def schedule_json(store: Store, record: Record, now: datetime) -> dict[str, Any]:
+    extra = {"failing": standing.is_failing(record), "next_run_at": as_json(next_run_at(record, now))}
+    return {**as_json(view_of(store, record)), **extra}

@@ -1,0 +1,90 @@
+"""What the store alone can tell: Redis's set-up, beats, clocks, and records in trouble."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+
+from celery_txsched.cli import cells
+from celery_txsched.cli.doctor.finding import Finding
+from celery_txsched.cli.lookup import command_for, named
+from celery_txsched.client.describe import duration_in_words
+from celery_txsched.client.health import MAX_LAG, Health
+from celery_txsched.store import gauges, queries
+from celery_txsched.store.keys import FAILING_LABEL, address_of
+from celery_txsched.store.store import Store
+
+_MAX_SKEW = timedelta(seconds=5)
+_MOST_NAMED = 10
+
+
+def findings(store: Store, health: Health) -> Iterator[Finding]:
+    yield from _server(store)
+    yield from _beats(health)
+    yield from _clocks(store, health)
+    yield from _set_aside(store, health)
+    yield from _failing(store, health)
+
+
+def _server(store: Store) -> Iterator[Finding]:
+    for warning in store.link.server_warnings([each.prefix for each in store.namespace.partitions()]):
+        problem, _, fix = warning.partition(". ")
+        if "could not be checked" in problem:
+            fix = "Allow INFO, or check by hand for 'maxmemory-policy noeviction' and 'appendonly yes'."
+            yield Finding("warning", "redis-unchecked", warning, fix)
+        elif "has no append-only file" in problem:
+            yield Finding("warning", "no-persistence", f"{problem}.", fix)
+        else:
+            yield Finding("error", "eviction" if "maxmemory-policy" in problem else "redis-unfit", f"{problem}.", fix)
+
+
+def _beats(health: Health) -> Iterator[Finding]:
+    if not health.beats:
+        fix = "Start `celery beat -S txsched`. If one runs, give it the same txsched_url and txsched_namespace."
+        yield Finding("error", "no-beat", "No beat is running, so nothing fires.", fix)
+    for beat in health.beats:
+        if beat.broker_error is not None:
+            fix = "Bring the broker back, or correct that beat's broker_url. Due work waits until then."
+            yield Finding("error", "broker-down", f"Beat {beat.node} can't reach the broker: {beat.broker_error}", fix)
+    if health.beats and health.lag > MAX_LAG:
+        problem = f"Work is overdue by up to {duration_in_words(health.lag)}, with {health.due:,} due."
+        yield Finding("error", "overdue", problem, "Read the beats' logs. If they are only busy, start more beats.")
+
+
+def _clocks(store: Store, health: Health) -> Iterator[Finding]:
+    skews = [(each.node, each.skew) for each in (*health.beats, *health.workers)]
+    skews.append(("this host", datetime.now(timezone.utc) - store.now()))
+    for name, skew in skews:
+        if abs(skew) > _MAX_SKEW:
+            gap = f"{duration_in_words(abs(skew))} {'ahead of' if skew > timedelta() else 'behind'}"
+            problem = f"The clock of {name} is {gap} Redis's. That upsets countdown, expires and custom schedules."
+            yield Finding("warning", "clock-skew", problem, "Run NTP on that host and on Redis's.")
+
+
+def _set_aside(store: Store, health: Health) -> Iterator[Finding]:
+    for each in islice(gauges.set_aside(store), _MOST_NAMED):
+        problem = f"A record of {named(each.tenant, each.id)} was set aside: {each.reason.partition(' Delete it')[0]}"
+        dismiss = command_for("delete --set-aside", each.tenant, each.id)
+        evidence = f"Its bytes, if any, are in the key {each.key!r}."
+        if queries.records_at(store, [(address_of(each.tenant, each.id), store.namespace.partition_of(each.tenant))]):
+            fix = f"A new schedule has taken its place, so dismiss the record: `{dismiss}`. {evidence}"
+            yield Finding("warning", "set-aside", problem, fix)
+        else:
+            fix = f"Place the schedule again, then dismiss the record: `{dismiss}`. {evidence}"
+            yield Finding("error", "set-aside", problem, fix)
+    if health.set_aside > _MOST_NAMED:
+        problem = f"{health.set_aside - _MOST_NAMED:,} more were set aside."
+        yield Finding("error", "set-aside", problem, "Look for eviction or another writer; dismiss these to see more.")
+
+
+def _failing(store: Store, health: Health) -> Iterator[Finding]:
+    page = queries.address_page(store, store.namespace.partitions(), [FAILING_LABEL], size=_MOST_NAMED)
+    for record in queries.records_at(store, page):
+        problem = f"{named(record.tenant, record.id)} is failing: {cells.clipped(cells.error_of(record), 200)}"
+        waits = record.state == "paused" or any(run.is_refused for run in record.runs)
+        again = command_for("resume" if waits else "trigger", record.tenant, record.id)
+        yield Finding("error", "failing", problem, f"Mend the cause, then try it with `{again}`; or cancel it.")
+    if health.failing > _MOST_NAMED:
+        problem = f"{health.failing - _MOST_NAMED:,} more are failing."
+        yield Finding("error", "failing", problem, "See them with `txsched list --failing --all-tenants`.")

@@ -1,0 +1,110 @@
+"""Which tasks the live schedules send, and to which queues."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+from celery import Celery
+
+from celery_txsched import celery_compat
+from celery_txsched.beat.scheduler import code_of
+from celery_txsched.cli.lookup import named
+from celery_txsched.client.payload import decode_payload
+from celery_txsched.client.reasons import reason_for
+from celery_txsched.declare.code import Code
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.rules.record import Record
+from celery_txsched.rules.schedule import settled
+from celery_txsched.store import queries
+from celery_txsched.store.codec import UnreadableRecord
+from celery_txsched.store.keys import DECLARED_LABEL, FAILING_LABEL, STATE_LABELS
+from celery_txsched.store.store import Store
+
+
+class Route(NamedTuple):
+    task: str
+    # None where an exchange decides, or the arguments can't be read here.
+    queue: str | None = None
+    # Why it can't be routed.
+    error: str | None = None
+
+
+@dataclass
+class Usage:
+    # The names of the schedules that take each route.
+    routes: defaultdict[Route, list[str]] = field(default_factory=lambda: defaultdict(list))
+    examined: int = 0
+    is_complete: bool = True
+    # Why a beat with this code would not start.
+    bad_declaration: str | None = None
+
+
+def survey(app: Celery, store: Store, limit: int) -> Usage:
+    """At most ``limit`` stored schedules, the declared and the failing first; and what this code would add."""
+    usage, code = Usage(), None
+    try:
+        code = code_of(app)
+    except InvalidSchedule as error:
+        usage.bad_declaration = str(error)
+    undeployed = dict(code.declarations) if code else {}
+    records = _declared_first(store)
+    for record in islice(records, limit or None):
+        if record.tenant is None:
+            undeployed.pop(record.id, None)
+        if not settled(record):
+            try:
+                body = store.body_of(store.namespace.partition_of(record.tenant), record.call)
+            except UnreadableRecord:
+                body = b""
+            route = _route(app, record.call.task, body, _entry(code, record.id))
+            usage.routes[route].append(named(record.tenant, record.id))
+            usage.examined += 1
+    usage.is_complete = next(records, None) is None
+    for schedule_id, declaration in undeployed.items():
+        call = declaration.definition.call
+        usage.routes[_route(app, call.task, call.body, _entry(code, schedule_id))].append(named(None, schedule_id))
+        usage.examined += 1
+    return usage
+
+
+def _entry(code: Code | None, schedule_id: str) -> Any:
+    return code.entries.get(schedule_id) if code else None
+
+
+def _declared_first(store: Store) -> Iterator[Record]:
+    seen: set[bytes] = set()
+    for labels in ([DECLARED_LABEL], [FAILING_LABEL], [STATE_LABELS["active"], STATE_LABELS["paused"]]):
+        for page in queries.address_pages(store, store.namespace.partitions(), labels):
+            yield from queries.records_at(store, [each for each in page if each[0] not in seen])
+            if len(labels) == 1:
+                seen.update(address for address, _ in page)
+
+
+def _route(app: Celery, name: str, body: bytes, entry: Any) -> Route:
+    """As ``apply_async`` would route it."""
+    try:
+        args, kwargs, options = decode_payload(body)
+    except ValueError:
+        return Route(name)
+    if options is None:
+        if entry is None:
+            return Route(name)
+        options = dict(entry.options)
+    routed_as = options.pop("route_name", None) or name
+    task = app.tasks.get(routed_as)
+    own = {} if task is None else celery_compat.execution_options(task)
+    options = {key: value for key, value in {**own, **options}.items() if value is not None}
+    try:
+        route = app.amqp.router.route(options, routed_as, args or (), kwargs or {}, task)
+    except Exception as error:
+        # A router of the user's may need the arguments that only beat has.
+        has_arguments = args is not None and kwargs is not None and routed_as == name
+        return Route(name, error=reason_for(error) if has_arguments else None)
+    queue = route.get("queue")
+    if queue is None or route.get("exchange") or route.get("routing_key"):
+        return Route(name)
+    return Route(name, queue.alias or queue.name)

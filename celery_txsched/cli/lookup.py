@@ -1,0 +1,76 @@
+"""Finding the schedule that a user named, or the one that they may have meant."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from celery_txsched.client.ids import checked_text, known_id
+from celery_txsched.errors import ScheduleNotFound
+from celery_txsched.rules.record import Record
+from celery_txsched.rules.times import shown
+from celery_txsched.store import gauges, queries
+from celery_txsched.store.keys import DECLARED_LABEL, STATE_LABELS, address_of, split_address
+from celery_txsched.store.store import Store
+
+_LONGEST_COMPARED = 200
+_NEIGHBOURS = 100
+_MOST_DECLARED = 1000
+
+
+def existing(store: Store, tenant: str | None, schedule_id: str) -> Record:
+    record = queries.record_of(store, checked_tenant(tenant), known_id(schedule_id))
+    if record is None:
+        raise not_found(store, tenant, schedule_id)
+    return record
+
+
+def checked_tenant(tenant: str | None) -> str | None:
+    return None if tenant is None else checked_text(tenant, "tenant")
+
+
+def not_found(store: Store, tenant: str | None, schedule_id: str) -> ScheduleNotFound:
+    return ScheduleNotFound(f"There is no schedule {named(tenant, schedule_id)}. {_hint(store, tenant, schedule_id)}")
+
+
+def named(tenant: str | None, schedule_id: str) -> str:
+    return shown(schedule_id) + ("" if tenant is None else f" of tenant {shown(tenant)}")
+
+
+def command_for(verb: str, tenant: str | None, schedule_id: str) -> str:
+    """A command that can be pasted into a shell, after ``celery -A app``."""
+    options = "" if tenant is None else f" --tenant={shlex.quote(tenant)}"
+    return f"txsched {verb}{options}{' --' if schedule_id.startswith('-') else ''} {shlex.quote(schedule_id)}"
+
+
+def closest(typed: str, names: Iterable[str]) -> str | None:
+    """The name that is spelt most like it, or else the shortest that contains it."""
+    typed = typed[:_LONGEST_COMPARED].lower()
+    by_spelling = {name[:_LONGEST_COMPARED].lower(): name for name in sorted(names)}
+    close = get_close_matches(typed, by_spelling, n=1, cutoff=0.7)
+    close = close or sorted((name for name in by_spelling if len(typed) > 2 and typed in name), key=len)
+    return by_spelling[close[0]] if close else None
+
+
+def _hint(store: Store, tenant: str | None, schedule_id: str) -> str:
+    if gauges.set_aside_as(store, tenant, schedule_id):
+        return "Its record could not be read, and was set aside: see `txsched doctor`."
+    if queries.records_at(store, [(address_of(None, schedule_id), store.namespace.partition_of(None))]):
+        return "There is one without a tenant: leave out --tenant."
+    for address, _ in queries.address_page(store, store.namespace.partitions(), list(STATE_LABELS.values())):
+        owner, other_id = split_address(address)
+        if other_id == schedule_id and owner is not None:
+            return f"Did you mean that of --tenant={shlex.quote(owner)}?"
+    close = closest(schedule_id, _candidates(store, tenant, schedule_id))
+    return f"Did you mean {close!r}?" if close else "Check the id and --tenant, or see `txsched list`."
+
+
+def _candidates(store: Store, tenant: str | None, schedule_id: str) -> set[str]:
+    """The declared ids, and a few that share each of several prefixes: never all of a large store."""
+    home, labels, own = [store.namespace.partition_of(tenant)], list(STATE_LABELS.values()), address_of(tenant, "")
+    found = queries.address_page(store, home, [DECLARED_LABEL], own, size=_MOST_DECLARED)
+    length = min(len(schedule_id), _LONGEST_COMPARED)
+    for kept in {max(length - dropped, 0) for dropped in (0, 1, 2, 3, 5, 8, length // 2, length - 2, length)}:
+        found += queries.address_page(store, home, labels, address_of(tenant, schedule_id[:kept]), size=_NEIGHBOURS)
+    return {split_address(address)[1] for address, _ in found}

@@ -1,0 +1,97 @@
+"""``next``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import click
+from rich.table import Column
+
+from celery_txsched.celery_compat import zone_name
+from celery_txsched.cli import cells
+from celery_txsched.cli.common import current_app, json_option, verb
+from celery_txsched.cli.terminal import print_json, print_table, say, table, text
+from celery_txsched.cli.values import TIME
+from celery_txsched.client import describe
+from celery_txsched.errors import CadenceError
+from celery_txsched.rules.cadence import Cadence, next_occurrence, occurrence_until
+from celery_txsched.rules.zones import canonical_zone
+
+_SECOND = timedelta(seconds=1)
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=timezone.utc)
+
+
+class _Slot(NamedTuple):
+    at: datetime
+    local: str
+    # How far the zone's clocks have moved since the slot before.
+    clock_change: timedelta
+    note: str | None
+
+
+@verb(
+    "next",
+    """
+    next '0 9 * * MON-FRI'
+    next '30 2 * * *' --time-zone Europe/Berlin \\
+        --from 2027-03-26T00:00Z --count 4
+    """,
+)
+@click.argument("words", metavar="CRON", nargs=-1, required=True)
+@click.option("--time-zone", metavar="ZONE", help="An IANA name. Default: the app's timezone.")
+@click.option("--from", "start", **TIME, help="List the times after this one. Default: now.")
+@click.option("--count", type=click.IntRange(1, 1000), default=10, metavar="N", help="How many. Default: 10.")
+@json_option
+def next_(words: tuple[str, ...], time_zone: str | None, start: datetime | None, count: int, as_json: bool) -> None:
+    """Explain a cron expression, and list its next times with the clock changes among them. It needs no Redis."""
+    zone = canonical_zone(zone_name(current_app().timezone) if time_zone is None else time_zone)
+    cadence, now = Cadence(" ".join(" ".join(words).split()), zone), datetime.now(timezone.utc)
+    _check(cadence, start or now, words)
+    slots, description = list(islice(_slots(cadence, start or now), count)), describe.cadence_in_words(cadence)
+    if as_json:
+        heading = {"expression": cadence.expression, "time_zone": zone, "description": description}
+        print_json({**heading, "times": describe.as_json(slots)})
+        return
+    say(text(description, "bold"), f" ({zone})")
+    say()
+    made = table(Column(no_wrap=True), Column(no_wrap=True), "")
+    for slot in slots:
+        local = f"{slot.at.astimezone(ZoneInfo(zone)):%a} {cells.stamp(slot.at, ZoneInfo(zone))}"
+        made.add_row(local, text(describe.relative_time(slot.at, now), "dim"), text(slot.note or "", "yellow"))
+    print_table(made)
+    if len(slots) < count:
+        say("It has no times after these.")
+
+
+def _check(cadence: Cadence, start: datetime, words: tuple[str, ...]) -> None:
+    try:
+        next_occurrence(cadence, start)
+    except CadenceError as error:
+        if len(words) > 1:
+            raise CadenceError(error.kind, f"{error} Quote the expression, or the shell expands each *.") from None
+        if cadence.expression[:1].isalpha() and " " not in cadence.expression:
+            raise CadenceError(error.kind, f"{error} For a schedule's next runs, use `txsched show`.") from None
+        raise
+
+
+def _slots(cadence: Cadence, after: datetime) -> Iterator[_Slot]:
+    zone = ZoneInfo(cadence.time_zone)
+    while (at := occurrence_until(cadence, after, _END_OF_TIME)) is not None:
+        local = at.astimezone(zone)
+        shift = (local.utcoffset() or timedelta()) - (after.astimezone(zone).utcoffset() or timedelta())
+        yield _Slot(at, local.isoformat(), shift, " ".join(_notes(cadence, local, shift)) or None)
+        after = at
+
+
+def _notes(cadence: Cadence, local: datetime, shift: timedelta) -> Iterator[str]:
+    if shift:
+        yield f"Clocks went {'forward' if shift > timedelta() else 'back'} {describe.duration_in_words(abs(shift))}."
+    wall = local.replace(tzinfo=timezone.utc)
+    if shift and occurrence_until(Cadence(cadence.expression), wall - _SECOND, wall) is None:
+        yield "Its time was skipped, so it runs as the gap ends."
+    if local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset():
+        yield f"{'Second' if local.fold else 'First'} pass of a repeated time."

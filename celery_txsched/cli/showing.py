@@ -1,0 +1,124 @@
+"""``show`` and ``history``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from msgspec.structs import asdict
+from rich.table import Column
+
+from celery_txsched.cli import cells
+from celery_txsched.cli.common import current_store, id_argument, json_option, schedules_of, tenant_option, verb
+from celery_txsched.cli.lookup import existing
+from celery_txsched.cli.terminal import console, facts, print_json, print_table, say, table, text
+from celery_txsched.client import describe
+from celery_txsched.client.commands import view_of
+from celery_txsched.client.views import Run, Schedule
+from celery_txsched.rules import standing
+from celery_txsched.rules.cadence import Cadence
+from celery_txsched.rules.record import Policy, Record
+
+_UPCOMING = 5
+_RECENT_RUNS = 5
+_WIDE = 150
+
+
+@verb("show", "show nightly-report\nshow report --tenant acme --json")
+@id_argument
+@tenant_option
+@json_option
+def show(schedule_id: str, tenant: str | None, as_json: bool) -> None:
+    """Show a schedule's definition, its next and its latest runs, and who changed it and why."""
+    store, schedules = current_store(), schedules_of(tenant)
+    record, now = existing(store, tenant, schedule_id), store.now()
+    upcoming = standing.upcoming(record, now, _UPCOMING)
+    runs, changes = schedules.history(schedule_id), schedules.changes(schedule_id)
+    if as_json:
+        logs = describe.as_json({"upcoming": upcoming, "history": runs, "changes": changes})
+        print_json({**cells.schedule_json(store, record, now), **logs})
+        return
+    zone = cells.zone_of(record)
+    _print_definition(record, view_of(store, record), now)
+    if upcoming:
+        print_table(facts(*((f"{at.astimezone(zone):%a}", cells.when(at, now, zone)) for at in upcoming)), "Next runs")
+    if runs:
+        _print_runs(record, runs[:_RECENT_RUNS], now, "Latest runs")
+    log = table(Column("When", no_wrap=True), Column("What", no_wrap=True), "By", "Note")
+    for change in changes:
+        log.add_row(text(cells.stamp(change.at, zone)), change.action, text(change.by), text(change.note or ""))
+    print_table(log, "Changes")
+
+
+@verb("history", "history nightly-report\nhistory report --tenant acme --json")
+@id_argument
+@tenant_option
+@json_option
+def history(schedule_id: str, tenant: str | None, as_json: bool) -> None:
+    """List a schedule's runs, newest first and open ones included.
+
+    In a wide terminal or a pipe each run also has its worker and its key, which is its Celery task id.
+    """
+    store = current_store()
+    record, runs = existing(store, tenant, schedule_id), schedules_of(tenant).history(schedule_id)
+    if as_json:
+        print_json(describe.as_json(runs))
+    elif runs:
+        _print_runs(record, runs, store.now())
+    else:
+        say("It has no runs yet.")
+
+
+def _print_runs(record: Record, runs: list[Run], now: datetime, title: str = "") -> None:
+    print_table(cells.runs_table(runs, now, cells.zone_of(record), is_wide=console().width >= _WIDE), title)
+
+
+def _print_definition(record: Record, schedule: Schedule, now: datetime) -> None:
+    cadence, failures = record.cadence, record.failure_count
+    state = cells.word(record.state) + text(", failing" if standing.is_failing(record) else "", "bold red")
+    retry_at = schedule.retry_at
+    print_table(
+        facts(
+            ("Id", text(record.id, "bold")),
+            ("Tenant", record.tenant),
+            ("State", state),
+            ("Note", text(record.note or "", "yellow")),
+            ("Error", text(cells.error_of(record), "red")),
+            ("Retry", cells.when(retry_at, now, cells.zone_of(record)) if retry_at else None),
+            ("Cadence", cells.cadence_with_zone(cadence)),
+            ("Cron", cadence.expression if isinstance(cadence, Cadence) else None),
+            ("Task", schedule.task),
+            ("Args", cells.brief_json(schedule.args) if schedule.args else None),
+            ("Kwargs", cells.brief_json(schedule.kwargs) if schedule.kwargs else None),
+            ("Options", cells.brief_json(schedule.options) if schedule.options else None),
+            ("Policy", ", ".join(_unusual(record.policy))),
+            ("Source", _source(record)),
+            (
+                "Runs",
+                f"{record.run_count:,}" + (f"; {cells.counted(failures, 'failure')} in a row" if failures else ""),
+            ),
+        )
+    )
+
+
+def _source(record: Record) -> str:
+    if record.declared is None:
+        return "Placed at run time"
+    where = "@periodic" if record.declared.source == "periodic" else "beat_schedule"
+    if not standing.is_declared(record):
+        return f"Retired: no live beat declares it any more ({where})"
+    return f"Declared in code ({where})" + ("; beat supplies some arguments" if record.call.by_reference else "")
+
+
+def _unusual(policy: Policy) -> Iterator[str]:
+    for (name, value), usual in zip(asdict(policy).items(), asdict(Policy()).values(), strict=True):
+        if value != usual:
+            yield f"{name}={policy_value(value)}"
+
+
+def policy_value(value: object) -> str:
+    if isinstance(value, timedelta):
+        return describe.duration_in_words(value)
+    if isinstance(value, datetime):
+        return cells.stamp(value)
+    return cells.brief_json(value) if isinstance(value, tuple) else str(value)
