@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 # Last, so that a server of the system's wins over one that scripts/require fetched.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: help demo test test-all lint tox need-redis need-valkey need-rabbitmq need-chromium
+.PHONY: help chaos soak recovery failover bench demo demo-flower test test-all lint tox need-redis need-valkey need-rabbitmq need-chromium
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -17,11 +17,26 @@ help: ## List the targets
 demo: $(VENV)/.package need-redis ## Watch two beats and a worker get through a kill, a duplicate and a pause
 	@$(BIN)/python examples/quickstart/demo.py
 
+demo-flower: $(VENV)/.flower need-redis ## Open Flower's Schedules tab on a busy shop, as in ARGS="--port 5555"
+	@$(BIN)/python examples/flower/demo.py $(ARGS)
+
 test: $(VENV)/.development need-redis need-chromium ## Run the tests, but for the slow ones; ARGS go to pytest
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.development need-redis need-chromium need-rabbitmq need-valkey ## Run every test
 	$(PYTEST) $(ARGS)
+
+chaos: $(VENV)/.development need-redis ## Check the promises under faults, as in ARGS="--seed 1 --occurrences 5000 --faults 21"
+	@$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: $(VENV)/.development need-redis ## Watch memory and connections through ten minutes of steady load
+	@$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+recovery: $(VENV)/.development need-redis ## Time how soon beats send again after a death or an outage
+	@$(BIN)/python -m tests.chaos.recovery $(ARGS)
+
+failover: $(VENV)/.development need-redis need-valkey ## Count what a failover loses under each txsched_durability
+	@$(BIN)/python -m tests.chaos.failover
 
 lint: $(VENV)/.development ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -31,6 +46,9 @@ lint: $(VENV)/.development ## Check style, types and the direction of imports
 
 tox: $(VENV)/.tox need-redis ## Test other versions of Python and Celery, as in ARGS="-e lowest"
 	$(BIN)/tox run $(ARGS)
+
+bench: $(VENV)/.bench .venv-celery55/.bench need-redis need-rabbitmq ## Measure beside the peers; ARGS="--help" for choices
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 need-redis need-valkey need-rabbitmq need-chromium: need-%:
 	@sh scripts/require $*
@@ -43,6 +61,11 @@ $(VENV)/.package: pyproject.toml | $(BIN)/uv
 	@$(INSTALL) --editable .
 	@touch $@
 
+$(VENV)/.flower: pyproject.toml | $(BIN)/uv
+	@echo "Installing celery-txsched and Flower into $(VENV)"
+	@$(INSTALL) --editable ".[flower]"
+	@touch $@
+
 $(VENV)/.development: pyproject.toml | $(BIN)/uv
 	@echo "Installing celery-txsched, its extras and the development tools into $(VENV)"
 	@$(INSTALL) --editable . --requirements pyproject.toml --all-extras --group test --group lint
@@ -50,4 +73,16 @@ $(VENV)/.development: pyproject.toml | $(BIN)/uv
 
 $(VENV)/.tox: pyproject.toml | $(BIN)/uv
 	@$(INSTALL) --group tox
+	@touch $@
+
+$(VENV)/.bench: pyproject.toml | $(BIN)/uv
+	@echo "Installing the peers into $(VENV)"
+	@$(INSTALL) --editable . --group bench
+	@touch $@
+
+.venv-celery55/.bench: pyproject.toml | $(BIN)/uv
+	@echo "Installing Celery 5.5 into $(@D)"
+	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
+		--editable . "celery[redis]>=5.5,<5.6" "celery-redbeat>=2.4"
 	@touch $@

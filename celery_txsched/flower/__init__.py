@@ -1,0 +1,1 @@
+"""Pages, an API and metrics that `celery txsched flower` adds to stock Flower."""

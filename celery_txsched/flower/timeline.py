@@ -1,0 +1,79 @@
+"""The next 24 hours: how many schedules come due when, and a lane of run times for some of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from celery_txsched.rules.cadence import Cadence, Every, occurrence_until
+from celery_txsched.rules.instants import MILLISECOND, from_ms, to_ms
+from celery_txsched.rules.record import Record
+from celery_txsched.rules.standing import is_failing, upcoming
+from celery_txsched.store import queries
+from celery_txsched.store.keys import DECLARED_LABEL
+from celery_txsched.store.store import Store
+from celery_txsched.store.timeline import due_between, due_first
+
+SPAN = timedelta(hours=24)
+BAR = timedelta(minutes=30)
+# A lane has at most one time in each step, so a schedule that runs every second costs no more than others.
+STEP = timedelta(minutes=10)
+_MOST_CANDIDATES = 200
+_MOST_LANES = 40
+_MOST_COUNTED_RUNS = 150
+
+
+@dataclass(frozen=True)
+class Lane:
+    tenant: str | None
+    id: str
+    failing: bool
+    times: list[datetime]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    start: datetime
+    end: datetime
+    # For each half hour, how many schedules are next due in it.
+    due: list[int]
+    lanes: list[Lane]
+
+
+def timeline_of(store: Store, now: datetime) -> Timeline:
+    end, partitions = now + SPAN, store.namespace.partitions()
+    # Among a million one-shots the declared schedules would never be the soonest, so they are asked for too.
+    declared = queries.address_page(store, partitions, [DECLARED_LABEL], size=_MOST_CANDIDATES)
+    entries = dict([*declared, *due_first(store, partitions, end, _MOST_CANDIDATES)])
+    records = queries.records_at(store, list(entries.items()))
+    coming = [record for record in records if any(first <= end for first in upcoming(record, now, 1))]
+    chosen = [record for record in coming if record.cadence is not None][:_MOST_LANES] or coming[:_MOST_LANES]
+    lanes = [Lane(record.tenant, record.id, is_failing(record), _times(record, now, end)) for record in chosen]
+    # A lane that is full all day tells least.
+    lanes.sort(key=lambda lane: (len(lane.times) > SPAN // BAR * 2, lane.times[0], lane.id))
+    return Timeline(now, end, due_between(store, [now + n * BAR for n in range(SPAN // BAR + 1)]), lanes)
+
+
+def _times(record: Record, now: datetime, end: datetime) -> list[datetime]:
+    (first,), cadence, policy = upcoming(record, now, 1), record.cadence, record.policy
+    if not isinstance(cadence, Cadence | Every):
+        return [first]
+    end = min(end, policy.end_at or end)
+    if policy.max_runs is not None and len(left := upcoming(record, now, _MOST_COUNTED_RUNS)) < _MOST_COUNTED_RUNS:
+        end = min(end, left[-1])
+    later = _first_of_each_step(cadence, _step_of(now))
+    return [first, *(time for time in later if _step_of(first) + STEP <= time <= end)]
+
+
+def _step_of(moment: datetime) -> datetime:
+    return from_ms(to_ms(moment) - to_ms(moment) % (STEP // MILLISECOND))
+
+
+@lru_cache(maxsize=256)
+def _first_of_each_step(cadence: Cadence | Every, start: datetime) -> tuple[datetime, ...]:
+    times, step = [], start
+    while (time := occurrence_until(cadence, step - MILLISECOND, start + SPAN + STEP)) is not None:
+        times.append(time)
+        step = _step_of(time) + STEP
+    return tuple(times)
