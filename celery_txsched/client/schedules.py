@@ -158,8 +158,8 @@ class Schedules:
         record = self._record(id)
         if record is None:
             return []
-        runs: dict[int, OpenRun | ClosedRun] = {run.serial: run for run in record.runs}
-        runs |= {run.serial: run for run in queries.closed_runs(self._store, record)}
+        runs: dict[int, OpenRun | ClosedRun] = {run.serial: run for run in queries.closed_runs(self._store, record)}
+        runs |= {run.serial: run for run in record.runs}
         return [run_view(runs[serial]) for serial in sorted(runs, reverse=True)]
 
     def changes(self, id: str | ScheduleId) -> list[Change]:

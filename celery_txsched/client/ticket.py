@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from typing import Any
 
+from celery import current_app
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from msgspec import DecodeError, Struct, json
 
@@ -71,5 +72,5 @@ def sent_from(headers: Mapping[str, Any], declared: Sequence[Any] | None, routin
 
 def _time_until(text: str) -> timedelta:
     # These times were made with this host's clock, and the store keeps its own.
-    left: timedelta = maybe_make_aware(maybe_iso8601(text)) - datetime.now(timezone.utc)
+    left: timedelta = maybe_make_aware(maybe_iso8601(text)) - current_app.now()
     return left // MILLISECOND * MILLISECOND

@@ -24,6 +24,7 @@ from celery_txsched.rules.sending import Sent, refused, waiting
 from celery_txsched.rules.timing import admitted
 
 MOST_RERUNS = 5
+_MOST_ABANDONED = 16
 
 
 class Start(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -71,6 +72,22 @@ def started(record: Record, start: Start, now: datetime) -> Record:
     return with_run(record, running)
 
 
+def reclaimed(record: Record, start: Start, now: datetime) -> Record:
+    """Start a run that was given up as lost, for a delivery that holds it and knows that it never began."""
+    holders = (start.holder, *start.predecessors)
+    run = next((run for run in record.abandoned if run.holder in holders), None)
+    if run is None:
+        return record
+    record = replace(record, abandoned=tuple(other for other in record.abandoned if other is not run))
+    run = replace(run, holder=start.holder, worker=start.worker, started_at=now, look_at=now + start.lease)
+    if record.cadence is None and run.mark is not None:
+        record = replace(record, state="active", run_count=record.run_count - 1)
+    else:
+        # The schedule has moved on, and may have been edited.
+        run = replace(run, mark=None, role="extra" if run.role == "extra" else "superseded")
+    return replace(record, runs=(*record.runs, run))
+
+
 def renewed(record: Record, holders: Collection[str], until: datetime) -> Record:
     """Extend the leases of these deliveries."""
     for run in record.runs:
@@ -103,6 +120,9 @@ def crashed(
     """Its worker died. ``redelivers`` says whether Celery alone would have run it again."""
     on_crash = record.policy.on_crash or ("rerun" if redelivers else "abandon")
     if on_crash == "abandon" or run.final or run.crashes >= MOST_RERUNS:
+        if not run.final:
+            kept = replace(run, call=None, resendable=False, look_at=now)
+            record = replace(record, abandoned=(*record.abandoned, kept)[-_MOST_ABANDONED:])
         return concluded(record, run, "lost", now, reason)
     if run.mark is not None and record.cadence is not None:
         record, run = admitted(record), replace(run, mark=None)

@@ -14,6 +14,8 @@ from celery_txsched.rules.runs import FAILURES, brief, with_calls_pinned, with_e
 from celery_txsched.rules.schedule import after_admitted, settled
 from celery_txsched.rules.timing import admitted, advanced, moved_to
 
+_ABANDONED_FOR = timedelta(hours=1)
+
 
 class Steering(Struct, frozen=True):
     """What a run asked of its schedule."""
@@ -35,6 +37,8 @@ def concluded(record: Record, run: OpenRun, status: ClosedStatus, now: datetime,
         else:
             record = admitted(record)
     record = without_run(record, run, status, now, error)
+    if record.abandoned and now - (record.abandoned[-1].look_at or now) > _ABANDONED_FOR:
+        record = replace(record, abandoned=())
     if run.role == "extra" or settled(record):
         return record
 
@@ -51,8 +55,10 @@ def concluded(record: Record, run: OpenRun, status: ClosedStatus, now: datetime,
 
 
 def _paused_by_error(record: Record, run: OpenRun, reason: str, now: datetime) -> Record:
-    if record.state == "active":
-        record = halted(record, now)
+    was_active, record = record.state == "active", halted(record, now)
+    if settled(record):
+        return record
+    if was_active:
         record = with_edit(record, "paused", Act(now, run.key, ""), f"continue_on_error=False: {reason}")
     return replace(record, last_error=reason)
 

@@ -26,7 +26,7 @@ def _admitted_if_started(record: Record) -> Record:
 
 def halted(record: Record, now: datetime) -> Record:
     """Pause, and withdraw the runs that have not started."""
-    record = paused(_admitted_if_started(record))
+    record = paused(_admitted_if_started(replace(record, abandoned=())))
     for run in record.runs:
         if not run.has_started:
             record = without_run(record, run, "withdrawn", now)
@@ -35,7 +35,7 @@ def halted(record: Record, now: datetime) -> Record:
 
 def recalled(record: Record, now: datetime) -> Record:
     """Withdraw whatever is not running, and allow what is running no further attempt."""
-    record = _admitted_if_started(record)
+    record = _admitted_if_started(replace(record, abandoned=()) if record.abandoned else record)
     for run in record.runs:
         if run.phase != "running":
             record = without_run(record, run, "withdrawn", now, run.error if run.has_started else None)

@@ -163,6 +163,8 @@ class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
     note: str | None = None
     # Until the first edit there is no log of changes: the creation is read from this record.
     has_edits: bool = False
+    # Runs lately given up as lost, in case their worker was only waiting for the answer to its start.
+    abandoned: tuple[OpenRun, ...] = ()
     # Stored empty: the first two are in the record's key.
     id: str = ""
     tenant: str | None = None

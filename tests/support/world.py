@@ -250,7 +250,7 @@ class World:
         """Seconds from `START` to each start of the job."""
         return [(ran.at - START).total_seconds() for ran in self.ran]
 
-    def keys(self):
+    def lasting_keys(self):
         """The store's keys that don't expire by themselves, without prefix and partition."""
         found = self.redis.scan_iter(f"{self.store.settings.namespace}:*", count=1000)
         return sorted(key.split(b"}:", 1)[1].decode() for key in found if self.redis.ttl(key) == -1)
@@ -267,7 +267,7 @@ class World:
                 self.schedules.tenant(tenant).delete(schedule_id)
         for schedule in list(self.schedules.find(all_tenants=True)):
             self.schedules.tenant(schedule.tenant).delete(schedule.id)
-        assert set(self.keys()) <= _LASTING_KEYS
+        assert set(self.lasting_keys()) <= _LASTING_KEYS
 
     def close(self):
         for beat in self._beats:
