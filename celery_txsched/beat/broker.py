@@ -1,10 +1,12 @@
-"""Beat's own connection to the broker: every wait on it is bounded, and RabbitMQ confirms."""
+"""Beat's own connection to the broker, on which every wait is bounded."""
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from typing import Any
 
+from amqp.exceptions import FrameSyntaxError
 from celery import Celery
 from redis.exceptions import OutOfMemoryError, ReadOnlyError
 from redis.exceptions import TimeoutError as RedisTimeout
@@ -12,10 +14,8 @@ from redis.exceptions import TimeoutError as RedisTimeout
 from celery_txsched.beat.producer import BeatProducer
 
 _TIMEOUT = 2.0
-_BOUNDED_WAITS = {
-    "redis": {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _TIMEOUT, "retry_on_timeout": False},
-    "amqp": {"confirm_publish": True, "read_timeout": _TIMEOUT, "write_timeout": _TIMEOUT},
-}
+# Firewalls and load balancers forget idle connections without a word, some after a minute.
+_LONGEST_IDLE = 50.0
 
 
 class Broker:
@@ -23,26 +23,64 @@ class Broker:
         self._app = app
         self._connection: Any = None
         self._producer: BeatProducer | None = None
+        self._used_at = 0.0
+
+    @property
+    def is_connected(self) -> bool:
+        return self._producer is not None
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._producer and self._producer.confirms and self._producer.confirms.is_blocked)
 
     def producer(self) -> BeatProducer:
         """Connect if need be, trying each of the broker's URLs once."""
         if self._producer is not None:
             return self._producer
-        if self._connection is None:
-            driver = self._app.connection_for_write().transport.driver_type
-            options = {**_BOUNDED_WAITS.get(driver, {}), "max_retries": 0}
-            self._connection = self._app.connection_for_write(connect_timeout=_TIMEOUT, transport_options=options)
-        for tries_left in reversed(range(max(len(self._connection.alt), 1))):
+        connection = self._connection = self._connection or self._new_connection()
+        # Given Sentinels, the transport itself tries them all.
+        tries = 1 if connection.transport_cls == "sentinel" else max(len(connection.alt), 1)
+        while True:
             try:
-                self._connection.default_channel  # noqa: B018
-                break
+                self._producer = BeatProducer(self._app, connection, _TIMEOUT)
+                return self._producer
             except Exception:
                 self.disconnect()
-                self._connection.maybe_switch_next()
-                if not tries_left:
+                connection.maybe_switch_next()
+                if not (tries := tries - 1):
                     raise
-        self._producer = BeatProducer(self._app, self._connection, _TIMEOUT)
-        return self._producer
+
+    def drop_if_stale(self) -> None:
+        """Call this before each use, so that no message is spent on finding out that the connection has gone."""
+        idle, self._used_at = time.monotonic() - self._used_at, time.monotonic()
+        if self._producer is None:
+            return
+        if idle > _LONGEST_IDLE or self.is_blocked:
+            self.disconnect()
+        elif self._producer.confirms is not None:
+            try:
+                self._producer.confirms.listen()
+                self._producer.confirms.forget()
+            except Exception:
+                self.disconnect()
+
+    def takes_messages(self) -> bool:
+        """As far as can be told without sending one."""
+        try:
+            # A blocked connection is kept, as only it is told when the alarm ends, and RabbitMQ would not
+            # notice its closing. It is never used again: it may hold half a message.
+            if self._producer is not None and self._producer.confirms is not None:
+                self._producer.confirms.listen()
+                if self.is_blocked:
+                    return False
+                self.disconnect()
+            if (pipelining := self.producer().pipelining) is not None:
+                pipelining.check()
+        except Exception:
+            self.disconnect()
+            return False
+        self._used_at = time.monotonic()
+        return True
 
     def disconnect(self) -> None:
         """Drop the connection without a goodbye, which a frozen broker would never answer."""
@@ -52,12 +90,15 @@ class Broker:
                 self._connection.collect(socket_timeout=_TIMEOUT)
 
     def close(self) -> None:
-        if self._producer is not None:
+        if self._producer is not None and not self.is_blocked:
             with suppress(Exception):
                 self._connection.release()
-        self._producer = self._connection = None
+        self.disconnect()
+        self._connection = None
 
     def broke_connection(self, error: BaseException) -> bool:
+        if isinstance(error, FrameSyntaxError):  # A header that AMQP can't encode. Nothing was written.
+            return False
         return isinstance(error, (OSError, *self._connection.connection_errors))
 
     def broke_channel(self, error: BaseException) -> bool:
@@ -66,14 +107,28 @@ class Broker:
     def is_empty(self, queue: str) -> bool:
         """False if it can't be told."""
         try:
-            channel = self.producer().channel
-            return not channel.queue_declare(queue=queue, passive=True).message_count
+            self.drop_if_stale()
+            producer = self.producer()
+            # On Redis declaring creates nothing, and kombu's passive look-up forgets the global_keyprefix.
+            passive = producer.pipelining is None
+            return not producer.channel.queue_declare(queue=queue, passive=passive).message_count
         except Exception as error:
-            # On Redis an empty queue does not exist. On RabbitMQ a missing one must be declared again.
-            is_missing = "NOT_FOUND" in str(error)
-            if not is_missing or self._connection.transport.driver_type == "amqp":
-                self.disconnect()
-            return is_missing
+            # If the queue is missing, this also has it declared again.
+            self.disconnect()
+            return "NOT_FOUND" in str(error)
+
+    def _new_connection(self) -> Any:
+        driver = self._app.connection_for_write().transport.driver_type
+        options: dict[str, Any] = {"max_retries": 0}
+        if driver == "redis":
+            timeouts = {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _TIMEOUT}
+            options |= {**timeouts, "retry_on_timeout": False}
+            if sentinel_options := self._app.conf.broker_transport_options.get("sentinel_kwargs"):
+                options["sentinel_kwargs"] = {**timeouts, **sentinel_options}
+        elif driver == "amqp":
+            # The producer asks for confirms itself; this option would wait for each in turn.
+            options |= {"confirm_publish": False, "read_timeout": _TIMEOUT, "write_timeout": _TIMEOUT}
+        return self._app.connection_for_write(connect_timeout=_TIMEOUT, transport_options=options)
 
 
 def takes_nothing(error: BaseException) -> bool:

@@ -27,7 +27,7 @@ def ask(app: Celery, entry: ScheduleEntry, cadence: Custom, now: datetime, *, is
             if last_run_at.tzinfo is not None and own_now.tzinfo is not None:
                 last_run_at = last_run_at.astimezone(own_now.tzinfo)
         is_due, seconds = entry.schedule.is_due(last_run_at)
-        seconds = _DEFAULT_SECONDS if seconds is None else min(max(seconds, 0), _MOST_SECONDS)
+        seconds = min(max(seconds, 0), _MOST_SECONDS) if isinstance(seconds, int | float) else _DEFAULT_SECONDS
         ask_at = now + timedelta(milliseconds=math.ceil(seconds * 1000))
         if is_due:
             last_run_at = getattr(entry.schedule, "now", app.now)()

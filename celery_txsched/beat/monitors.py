@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 from celery import Celery
 from celery.beat import ScheduleEntry
 from celery.schedules import crontab, schedule
-from msgspec.structs import replace
 
 from celery_txsched.beat.outgoing import Outgoing, send_plainly
+from celery_txsched.client.ticket import TENANT_HEADER, TICKET_HEADER
 from celery_txsched.rules.cadence import Cadence, Delay, Every
 from celery_txsched.rules.instants import EPOCH
 
@@ -38,20 +38,21 @@ class DueEntry(ScheduleEntry):  # type: ignore[misc]
             total_run_count=record.run_count,
             args=message.args,
             kwargs=message.kwargs,
-            options={**message.options, "headers": dict(message.headers)},
+            options={**message.options, "headers": dict(message.headers), "task_id": message.task_id},
             app=app,
         )
         self.schedule = declared.schedule if declared else _celery_schedule(app, record.cadence)
         self.message = message
         self.result: Any = None
         self.error: Exception | None = None
-        self.was_applied = False
 
     def apply(self, producer: Any) -> Any:
-        options = dict(self.options)
-        headers = {**(options.pop("headers", None) or {}), **self.message.headers}
-        message = replace(self.message, args=self.args, kwargs=self.kwargs, options=options, headers=headers)
-        self.was_applied = True
+        # Kept on the message, so that sending it again after a failed flush needs no second check-in.
+        message, options = self.message, dict(self.options)
+        ours = {name: message.headers[name] for name in (TICKET_HEADER, TENANT_HEADER) if name in message.headers}
+        options.pop("task_id", None)
+        message.headers = {**(options.pop("headers", None) or {}), **ours}
+        message.args, message.kwargs, message.options, message.was_applied = self.args, self.kwargs, options, True
         try:
             self.result = send_plainly(self.app, message, producer)
         except Exception as error:
@@ -62,7 +63,7 @@ class DueEntry(ScheduleEntry):  # type: ignore[misc]
         apply_entry(self, producer=producer)
         if self.error is not None:
             raise self.error
-        if not self.was_applied:
+        if not self.message.was_applied and producer.delivery is None:
             raise RuntimeError("the scheduler's apply_entry did not send it")
         return self.result
 
@@ -70,7 +71,8 @@ class DueEntry(ScheduleEntry):  # type: ignore[misc]
 def is_monitored(message: Outgoing) -> bool:
     """A monitor expects one check-in for each slot: none for a one-shot, an extra run or a resend."""
     run = message.run
-    return message.record.cadence is not None and run.role != "extra" and run.sent_at is None
+    is_slot = message.record.cadence is not None and run.role != "extra"
+    return is_slot and run.sent_at is None and not message.was_applied
 
 
 def _celery_schedule(app: Celery, cadence: object) -> Any:

@@ -26,6 +26,8 @@ class Outgoing(Struct):
     kwargs: dict[str, Any]
     options: dict[str, Any]
     headers: dict[str, Any]
+    # Whether the scheduler's apply_entry has seen it, and has had its chance to change it.
+    was_applied: bool = False
 
 
 def outgoing_for(record: Record, run: OpenRun, body: bytes, code: Code, epoch: str, now: datetime) -> Outgoing:

@@ -7,46 +7,96 @@ from typing import Any
 from celery import Celery
 from kombu import Producer
 
+from celery_txsched import celery_compat
+from celery_txsched.beat.confirms import Confirms
+from celery_txsched.beat.pipelining import Pipelining
 from celery_txsched.client.ticket import TICKET_HEADER, sent_from
 from celery_txsched.rules.sending import Broadcast, Sent
 
 
+class MessageRejected(Exception):
+    def __init__(self) -> None:
+        super().__init__("RabbitMQ did not take the message. Its queue may be full.")
+
+
 class BeatProducer(Producer):  # type: ignore[misc]
+    """``publish`` returns once the broker has the message; between `hold` and `flush`, it does not wait."""
+
     def __init__(self, app: Celery, connection: Any, timeout: float) -> None:
         super().__init__(connection, auto_declare=False)
+        channel, driver = self.channel, connection.transport.driver_name
+        self.confirms = Confirms(channel, timeout) if driver == "py-amqp" else None
+        self.pipelining = Pipelining(channel) if driver == "redis" else None
+        if self.pipelining is not None:
+            celery_compat.number_delivery_tags(channel)
         self._timeout = timeout
+        self._is_holding = False
         self._declared: set[tuple[type, str]] = set()
         exchanges = [queue.exchange for queue in app.amqp.queues.values() if queue.exchange]
         self._fanouts = {exchange.name for exchange in exchanges if exchange.type == "fanout"}
-        # Of the latest message with a ticket; and the latest error that came from here, not from user code.
+        # Of the latest message with a ticket: what became of it, and its number among the confirms.
         self.delivery: Sent | Broadcast | None = None
+        self.number = 0
+        # The latest error that came from here, not from user code.
         self.failure: Exception | None = None
+
+    def hold(self) -> None:
+        self._is_holding = True
+        if self.pipelining is not None:
+            self.pipelining.hold()
+
+    def flush(self) -> None:
+        self._is_holding = False
+        if self.pipelining is not None:
+            self.pipelining.flush()
+        if self.confirms is not None:
+            self.confirms.wait()
 
     def publish(self, body: Any, **options: Any) -> Any:
         headers, declare = options.get("headers") or {}, options.get("declare") or ()
         delivery: Sent | Broadcast | None = None
         if TICKET_HEADER in headers:
-            if self._is_fanout(options.get("exchange")):
-                # Every worker is meant to run it, and the guard would let only one.
-                del headers[TICKET_HEADER]
+            exchange = options.get("exchange")
+            if exchange and self._is_fanout(exchange, declare):
+                _remove_ticket(headers)
                 delivery = Broadcast()
             else:
                 delivery = sent_from(headers, declare, options.get("routing_key"))
         # Beat has its own backoff, and declaring a queue again for each message is a third of the work.
-        fresh = [entity for entity in declare if (type(entity), entity.name) not in self._declared]
-        options.update(retry=False, declare=fresh, timeout=self._timeout, confirm_timeout=self._timeout)
+        fresh = options["declare"] = [each for each in declare if (type(each), each.name) not in self._declared]
+        options["retry"], options["timeout"] = False, self._timeout
         try:
             result = super().publish(body, **options)
+            if self.confirms is not None and delivery is not None:
+                self._confirm(self.confirms)
         except Exception as error:
             self.failure = error
             raise
         for entity in fresh:
             if entity.can_cache_declaration:
                 self._declared.add((type(entity), entity.name))
-        self.delivery = delivery or self.delivery
+        if delivery is not None:
+            self.delivery, self.failure = delivery, None
         return result
 
-    def _is_fanout(self, exchange: Any) -> bool:
-        if not exchange:
-            return False
-        return bool(exchange in self._fanouts if isinstance(exchange, str) else exchange.type == "fanout")
+    def _confirm(self, confirms: Confirms) -> None:
+        self.number = confirms.latest
+        if not self._is_holding:
+            confirms.wait()
+            if confirms.is_rejected(self.number):
+                raise MessageRejected
+
+    def _is_fanout(self, exchange: Any, declare: Any) -> bool:
+        if not isinstance(exchange, str):
+            return bool(exchange.type == "fanout")
+        bound = [getattr(entity, "exchange", None) for entity in declare]
+        return exchange in self._fanouts or any(
+            each and each.name == exchange and each.type == "fanout" for each in bound
+        )
+
+
+def _remove_ticket(headers: dict[str, Any]) -> None:
+    """Every worker is meant to run a broadcast, and the guard would let only one."""
+    del headers[TICKET_HEADER]
+    if isinstance(headers.get("headers"), dict):  # Sentry keeps a copy of them all in there.
+        headers["headers"].pop(TICKET_HEADER, None)

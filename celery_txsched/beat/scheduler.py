@@ -16,6 +16,7 @@ from celery_txsched.beat.publisher import Publisher
 from celery_txsched.beat.stopping import StopSignals
 from celery_txsched.declare.code import Code
 from celery_txsched.declare.entries import entry_for
+from celery_txsched.errors import SettingsError
 from celery_txsched.store.registry import store_for
 
 
@@ -24,6 +25,11 @@ class TxScheduler(Scheduler):  # type: ignore[misc]
 
     def __init__(self, app: Celery, *args: Any, **kwargs: Any) -> None:
         celery_compat.check()
+        if app.conf.task_protocol != 2:
+            raise SettingsError(
+                f"task_protocol is {app.conf.task_protocol!r}, but workers can only guard messages of protocol 2. "
+                "Remove the setting: every worker since Celery 4 reads both."
+            )
         self._store = store_for(app)
         self._running: tuple[Beat, StopSignals] | None = None
         self._code: Code | None = None

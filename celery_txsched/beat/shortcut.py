@@ -1,6 +1,6 @@
 """The same message as ``apply_async`` gives, without what that works out anew for each one.
 
-Routers, publish signals and task-sent events all still run. Whatever else is customised takes the plain path.
+Route maps, publish signals and task-sent events all still work. Whatever else is customised takes the plain path.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from celery import Celery
+from celery.app.amqp import AMQP
 from celery.app.routes import MapRoute
 from celery.utils.nodenames import anon_nodename
 from msgspec import Struct
@@ -34,10 +35,14 @@ class Shortcut:
     def __init__(self, app: Celery) -> None:
         self._app = app
         self._templates: dict[str, _Template | None] = {}
-        self._has_fixed_routes = all(type(router) is MapRoute for router in app.amqp.router.routes)
+        amqp = app.amqp
+        self._create, self._send = amqp.create_task_message, amqp.send_task_message
+        self._longest_args, self._longest_kwargs = amqp.argsrepr_maxsize, amqp.kwargsrepr_maxsize
         self._is_possible = (
-            app.conf.task_protocol == 2
-            and not app.conf.task_always_eager
+            not app.conf.task_always_eager
+            # A function may route by anything, and expects to be asked once for each message.
+            and all(type(router) is MapRoute for router in amqp.router.routes)
+            and celery_compat.is_stock(self._create, AMQP)
             and celery_compat.is_stock(app.send_task, Celery)
             and app.backend.on_task_call.__module__.startswith("celery.")
         )
@@ -47,25 +52,25 @@ class Shortcut:
         template = self._template(message)
         if template is None:
             return False
-        amqp, args, kwargs = self._app.amqp, message.args, message.kwargs
+        args, kwargs = message.args, message.kwargs
         if template.check_arguments is not None:
             template.check_arguments(*args, **kwargs)
-        created = amqp.create_task_message(
+        created = self._create(
             message.task_id,
             message.task,
             args,
             kwargs,
-            argsrepr=_repr_if_simple(args, args, amqp.argsrepr_maxsize) if args else "()",
-            kwargsrepr=_repr_if_simple(kwargs, (*kwargs, *kwargs.values()), amqp.kwargsrepr_maxsize),
+            argsrepr=_repr_if_simple(args, args, self._longest_args) if args else "()",
+            kwargsrepr=_repr_if_simple(kwargs, (*kwargs, *kwargs.values()), self._longest_kwargs) if kwargs else "{}",
             **template.creating,
         )
-        amqp.send_task_message(producer, message.task, created, headers=message.headers, **template.sending)
+        self._send(producer, message.task, created, headers=message.headers, **template.sending)
         return True
 
     def _template(self, message: Outgoing) -> _Template | None:
         if not self._is_possible or not message.options.keys() <= _UNDERSTOOD:
             return None
-        if not self._has_fixed_routes or (message.run.call or message.record.call).by_reference:
+        if (message.run.call or message.record.call).by_reference:
             return self._build(message)
         key = f"{message.task} {message.options}" if message.options else message.task
         if key not in self._templates:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from celery import Celery
 from celery.beat import ScheduleEntry
-from celery.schedules import crontab, schedule
+from celery.schedules import crontab, maybe_schedule, schedule
 
 from celery_txsched.celery_compat import zone_name
 from celery_txsched.client.definitions import about, digest_of
@@ -34,6 +34,8 @@ _LEAST_DEADLINE = timedelta(seconds=1)
 def entry_for(app: Celery, name: str, given: Any, entry_class: type[ScheduleEntry]) -> ScheduleEntry:
     """Celery's entry for one item of ``beat_schedule``. Its ``last_run_at`` is None unless the item set it."""
     if isinstance(given, ScheduleEntry):
+        given.app, given.name = app, name
+        given.schedule = maybe_schedule(given.schedule, app=app)
         return given
     try:
         if not isinstance(given, Mapping):
@@ -49,7 +51,11 @@ def entry_for(app: Celery, name: str, given: Any, entry_class: type[ScheduleEntr
         entry = entry_class(**{**given, "name": name, "app": app, "last_run_at": EPOCH})
     except InvalidSchedule as error:
         raise about(name, error) from None
-    except (TypeError, ValueError, OverflowError) as error:
+    except (ValueError, OverflowError):
+        raise about(
+            name, InvalidSchedule(f"its 'schedule', {shown(given['schedule'])}, is no length of time.")
+        ) from None
+    except TypeError as error:
         raise about(name, InvalidSchedule(f"{error}. An entry's keys are {', '.join(_KEYS)}.")) from None
     entry.last_run_at = given.get("last_run_at")
     return entry
@@ -65,6 +71,8 @@ def declaration_for(app: Celery, entry: ScheduleEntry, limit: int) -> Declaratio
         deadline = getattr(app.conf, "beat_cron_starting_deadline", None) if isinstance(cadence, Cadence) else None
         grace = None if deadline is None else max(timedelta(seconds=deadline), _LEAST_DEADLINE)
         last_run_at = None
+        if not isinstance(entry.last_run_at, datetime | None):
+            raise InvalidSchedule(f"its 'last_run_at' is {shown(entry.last_run_at)}. Give a datetime.")
         if entry.last_run_at is not None and not isinstance(cadence, Custom):
             last_run_at = as_instant(entry.schedule.maybe_make_aware(entry.last_run_at), "last_run_at")
     except InvalidSchedule as error:
@@ -78,6 +86,8 @@ def _call(entry: ScheduleEntry, limit: int) -> tuple[Call, str]:
     """What JSON can't return unchanged is left out, for a beat with this declaration to fill in."""
     if not isinstance(entry.kwargs, Mapping) or not isinstance(entry.options, Mapping):
         raise InvalidSchedule("its 'kwargs' and 'options' must be dicts.")
+    if not isinstance(entry.options.get("headers"), Mapping | None):
+        raise InvalidSchedule(f"its option 'headers' is {shown(entry.options['headers'])}. Give a dict.")
     try:
         parts: list[Any] = [list(entry.args or ()), dict(entry.kwargs), dict(entry.options)]
     except TypeError:
@@ -104,7 +114,7 @@ def _cadence(given: Any) -> AnyCadence:
     settings = {
         name: value
         for name, value in getattr(given, "__dict__", {}).items()
-        if isinstance(value, str | int | float | timedelta) and not name.startswith("_")
+        if (isinstance(value, str | int | float | timedelta) or name == "nowfun") and not name.startswith("_")
     }
     return Custom(f"{brief(described(given))} #{short_hash(ascii(described(settings)).encode())[:6]}")
 
