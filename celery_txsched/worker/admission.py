@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from celery_txsched.client.ticket import TICKET_HEADER, as_header
 from celery_txsched.errors import SettingsError, StoreUnavailable
-from celery_txsched.rules.attempts import Start, awaited_run
+from celery_txsched.rules.attempts import Start, awaited_run, reclaimed
 from celery_txsched.rules.closing import concluded
 from celery_txsched.rules.record import Record
 from celery_txsched.rules.recovery import is_past_grace
@@ -25,7 +25,7 @@ from celery_txsched.store.keys import Partition, address_of
 from celery_txsched.store.namespace import StoreReplaced
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Reading, Store
-from celery_txsched.store.update import apply
+from celery_txsched.store.update import apply, sole_result
 from celery_txsched.worker import outcomes
 from celery_txsched.worker.attempt import Attempt
 from celery_txsched.worker.reporting import report_later
@@ -89,7 +89,7 @@ def _start(store: Store, task: Task, attempt: Attempt) -> Reading:
     (snapshot,) = reading.snapshots
     if isinstance(snapshot.problem, NewerFormat):
         raise snapshot.problem
-    if snapshot.record is not None and held_run(snapshot.record, attempt.holder) is not None:
+    if _holds(reading, start) or _holds(reading := _reclaim(store, reading, start), start):
         return reading
 
     def turn_away(_: int, record: Record | None, now: datetime) -> tuple[Record | None, bool]:
@@ -106,6 +106,21 @@ def _start(store: Store, task: Task, attempt: Attempt) -> Reading:
     except StoreUnavailable:
         logger.info("Dropped %s. Beat will tidy its record.", ticket.key)
     raise Dropped
+
+
+def _holds(reading: Reading, start: Start) -> bool:
+    record = reading.snapshots[0].record
+    return record is not None and held_run(record, start.holder) is not None
+
+
+def _reclaim(store: Store, reading: Reading, start: Start) -> Reading:
+    """An earlier request may have been granted, unanswered, so long ago that beat has given the run up as lost."""
+    record = reading.snapshots[0].record
+    if record is None or reclaimed(record, start, reading.moment.now) is record:
+        return reading
+    applied = apply(store, reading, lambda _, current, now: (current and reclaimed(current, start, now), None))
+    sole_result(applied)
+    return replace(reading, snapshots=applied.snapshots)
 
 
 def _partition(store: Store, attempt: Attempt) -> Partition:

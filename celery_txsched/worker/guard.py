@@ -19,7 +19,7 @@ from celery_txsched.rules.runs import held_run
 from celery_txsched.rules.sending import Sent
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Reading, Store
-from celery_txsched.worker import events, outcomes
+from celery_txsched.worker import events, heartbeat, outcomes
 from celery_txsched.worker.admission import Dropped, admit
 from celery_txsched.worker.attempt import Attempt, acting_for, attempt_of, tenant_of
 from celery_txsched.worker.body import Wish, listening, steerable_tracer
@@ -71,8 +71,10 @@ def _trace_ours(task: Task, attempt: Attempt, args: Any, kwargs: Any) -> Any:
     except Exception as error:
         report(store, ticket, outcomes.finished(attempt, "failed", reason_for(error), started=run), reading)
         raise
-    except (SystemExit, KeyboardInterrupt) as error:
-        if attempt.is_in_main_process:
+    except BaseException as error:
+        heartbeat.give_up(attempt)
+        # gevent's time limits and termination also come this way, and are reported where they begin.
+        if attempt.is_in_main_process and isinstance(error, SystemExit | KeyboardInterrupt):
             crash = outcomes.crashed(attempt, reason_for(error), store.settings, redelivers=bool(task.acks_late))
             report(store, ticket, crash)
         raise

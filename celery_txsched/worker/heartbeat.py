@@ -27,7 +27,7 @@ from celery_txsched.store.presence import WorkerPresence
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Store
 from celery_txsched.store.update import update_many
-from celery_txsched.worker.attempt import attempt_of
+from celery_txsched.worker.attempt import Attempt, attempt_of
 
 logger = logging.getLogger("celery_txsched")
 
@@ -39,6 +39,13 @@ _received: WeakSet[Any] = WeakSet()
 
 def watch(request: Any) -> None:
     _received.add(request)
+
+
+def give_up(attempt: Attempt) -> None:
+    """Let its lease end. Celery keeps a request active for good once a `BaseException` has escaped a thread."""
+    for request in requests_in_pool():
+        if request.request_dict is attempt.request:
+            _received.discard(request)
 
 
 def requests_in_pool() -> list[Any]:

@@ -1,0 +1,154 @@
+"""When Redis fails at the start or the end of a run, the task is neither run unguarded nor lost."""
+
+import os
+
+import pytest
+
+from celery_txsched.errors import StoreUnavailable
+from celery_txsched.store import link
+from celery_txsched.store.store import Store
+from celery_txsched.worker import admission, reporting
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def proxy(shared_redis):
+    with Proxy(shared_redis.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def world(proxy, make_world, monkeypatch):
+    monkeypatch.setattr(admission, "_PATIENCE", 0)
+    world = make_world(txsched_url=proxy.url, txsched_namespace=f"outage-{os.urandom(4).hex()}")
+    world.schedules.once("warm-up", world.job.s(), after=0)
+    world.work()
+    world.ran.clear()
+    yield world
+    wait_until(lambda: not reporting._undelivered, "the last report")
+
+
+@pytest.fixture
+def message(world):
+    world.schedules.tenant("acme").once("a", world.job.s(1), after=0)
+    world.fire()
+    (message,) = world.take()
+    return message
+
+
+@pytest.fixture
+def outage(world, proxy, shared_redis, monkeypatch):
+    class Outage:
+        def begin(self):
+            monkeypatch.setattr(world.store.link, "_patience", 0.3)
+            proxy.stall()
+            proxy.silence()
+
+        def end(self):
+            monkeypatch.setattr(world.store.link, "_patience", link._PATIENCE)
+            proxy.cut()
+            proxy.resume()
+
+    return Outage()
+
+
+def statuses(world):
+    return [run.status for run in world.schedules.tenant("acme").history("a")]
+
+
+def test_a_lost_reply_to_the_start_still_runs_it_once(world, proxy, message):
+    proxy.swallow_next_reply(b"EVALSHA")
+
+    assert world.deliver(message)
+
+    assert proxy.swallowed.is_set()
+    assert not world.deliver(message)
+    assert statuses(world) == ["succeeded"]
+
+
+def test_a_lost_reply_to_the_finish_records_it_once(world, proxy, message):
+    world.during = lambda: proxy.swallow_next_reply(b"EVALSHA")
+
+    world.deliver(message)
+
+    assert proxy.swallowed.is_set()
+    assert statuses(world) == ["succeeded"]
+
+
+def test_without_redis_the_message_goes_back_to_its_queue_unrun(world, message, outage):
+    outage.begin()
+    assert not world.deliver(message)
+    outage.end()
+
+    (copy,) = world.take()
+    assert world.deliver(copy)
+
+    assert not world.deliver(copy) and not world.deliver(message)
+    assert [(ran.args, ran.occurrence.tenant) for ran in world.ran] == [((1,), "acme")]
+    assert statuses(world) == ["succeeded"]
+
+
+def test_without_redis_and_the_broker_the_worker_keeps_the_message(world, message, outage, monkeypatch):
+    def fail_to_publish(*args, **kwargs):
+        outage.end()
+        raise ConnectionError
+
+    monkeypatch.setattr(world.job, "apply_async", fail_to_publish)
+    outage.begin()
+
+    assert world.deliver(message)
+    assert statuses(world) == ["succeeded"]
+
+
+@pytest.mark.parametrize("is_undone", [True, False], ids=["its worker lives", "its worker dies"])
+def test_a_start_that_is_stored_but_never_answered_passes_to_the_copy(world, message, monkeypatch, is_undone):
+    def unanswered(*args):
+        Store.start(world.store, *args)
+        raise StoreUnavailable("no answer")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(world.store, "start", unanswered)
+        if not is_undone:
+            patch.setattr(admission, "report_later", lambda *args: None)
+        assert not world.deliver(message)
+    (copy,) = world.take()
+    if is_undone:
+        wait_until(lambda: statuses(world) == ["queued"], "the start to be undone")
+        world.run(300, step=world.fire)  # The copy may wait for many leases.
+
+    assert world.deliver(copy)
+    assert not world.deliver(copy) and not world.deliver(message)
+    assert statuses(world) == ["succeeded"]
+
+
+@pytest.mark.parametrize("is_handed_back", [False, True])
+def test_a_run_given_up_while_its_start_went_unanswered_still_runs(world, message, monkeypatch, is_handed_back):
+    def unanswered_for_leases(*args):
+        del world.store.start
+        world.store.start(*args)
+        world.run(300, step=world.fire)
+        seen.extend(statuses(world))
+        raise StoreUnavailable("no answer")
+
+    seen, world.store.start = [], unanswered_for_leases
+    monkeypatch.setattr(admission, "_PATIENCE", 0 if is_handed_back else 600)
+
+    world.deliver(message)
+    copies = world.take()
+    for each in [*copies, *copies, message]:
+        world.deliver(each)
+
+    assert (seen, len(copies), len(world.ran)) == (["lost"], is_handed_back, 1)
+    assert statuses(world) == ["succeeded"]
+    assert world.schedules.tenant("acme").get("a").state == "finished"
+
+
+def test_a_finish_without_redis_is_recorded_when_it_is_back(world, message, outage, caplog):
+    world.during = outage.begin
+
+    assert world.deliver(message)
+
+    assert "will be recorded when Redis is back" in caplog.text
+    outage.end()
+    wait_until(lambda: statuses(world) == ["succeeded"], "the finish")
