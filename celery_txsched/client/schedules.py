@@ -29,7 +29,7 @@ from celery_txsched.store.store import Store
 
 T = TypeVar("T")
 
-_MOST_NOTE_BYTES = 2000
+_MOST_NOTE_BYTES = 500
 _MOST_UPCOMING = 10_000
 
 
