@@ -15,6 +15,7 @@ from celery_txsched.beat.producer import BeatProducer
 
 _TIMEOUT = 2.0
 # Firewalls and load balancers forget idle connections without a word, some after a minute.
+# py-amqp prevents that with TCP keepalives; a Redis connection is cheap to make anew.
 _LONGEST_IDLE = 50.0
 
 
@@ -55,7 +56,7 @@ class Broker:
         idle, self._used_at = time.monotonic() - self._used_at, time.monotonic()
         if self._producer is None:
             return
-        if idle > _LONGEST_IDLE or self.is_blocked:
+        if self.is_blocked or (self._producer.pipelining is not None and idle > _LONGEST_IDLE):
             self.disconnect()
         elif self._producer.confirms is not None:
             try:

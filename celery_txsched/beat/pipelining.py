@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from redis.exceptions import NoPermissionError
@@ -20,17 +20,11 @@ class Pipelining:
     def __init__(self, channel: Any) -> None:
         with channel.conn_or_acquire() as client:
             self._client = client
-        channel.conn_or_acquire = lambda client=None: self
+        channel.conn_or_acquire = lambda client=None: nullcontext(client or self)
         self._is_holding = False
         self._pushes: list[tuple[str, list[str]]] = []
         self._open_pushes: dict[str, list[str]] = {}
         self._announcements: list[tuple[str, str]] = []
-
-    def __enter__(self) -> Pipelining:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
