@@ -1,0 +1,47 @@
+"""Applying a rule to a batch of records, or only showing what it would do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.importers.results import Outcome, Result
+from celery_txsched.rules.record import Record
+from celery_txsched.rules.standing import upcoming
+from celery_txsched.store.codec import NewerFormat
+from celery_txsched.store.keys import address_of
+from celery_txsched.store.store import Store
+from celery_txsched.store.update import BatchRule, read, update_many
+
+BATCH_SIZE = 200
+
+Verdict = tuple[Outcome, str]
+
+
+def applied(
+    store: Store, tenant: str | None, ids: Sequence[str], rule: BatchRule[Verdict], *, dry_run: bool
+) -> list[Result]:
+    """A schedule that the rule refuses is left behind. Trouble with Redis is raised."""
+
+    def reporting(n: int, record: Record | None, now: datetime) -> tuple[Record | None, Result]:
+        try:
+            record, (outcome, note) = rule(n, record, now)
+        except InvalidSchedule as error:
+            return record, Result(ids[n], "left behind", str(error), tenant)
+        if record is None:
+            return None, Result(ids[n], outcome, note, tenant)
+        next_run = next(iter(upcoming(record, now, 1)), None)
+        return record, Result(ids[n], outcome, note, tenant, record.state, after=next_run)
+
+    if dry_run:
+        reading = read(store, tenant, [address_of(tenant, each) for each in ids])
+        return [reporting(n, each.record, reading.moment.now)[1] for n, each in enumerate(reading.snapshots)]
+    results = []
+    for schedule_id, result in zip(ids, update_many(store, tenant, ids, reporting).results, strict=True):
+        if isinstance(result, NewerFormat):
+            result = Result(schedule_id, "left behind", str(result), tenant)
+        if isinstance(result, Exception):
+            raise result
+        results.append(result)
+    return results

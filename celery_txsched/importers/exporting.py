@@ -1,0 +1,92 @@
+"""A store's schedules as the lines of an export, a page at a time."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec import to_builtins
+
+from celery_txsched.client.finding import Search
+from celery_txsched.errors import SettingsError
+from celery_txsched.importers.lines import EXPORT_FORMAT, FORMAT_KEY, ScheduleLine
+from celery_txsched.importers.results import Result
+from celery_txsched.importers.to_line import line_of
+from celery_txsched.store import queries, transfers
+from celery_txsched.store.codec import Snapshot, UnreadableRecord
+from celery_txsched.store.keys import Partition, split_address
+from celery_txsched.store.store import Store
+
+# What JSON allows unescaped, but an editor or a terminal would act on, or UTF-8 can't hold.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+
+
+class Export:
+    """Of one tenant, or, given none, of the whole namespace."""
+
+    def __init__(self, store: Store, tenant: str | None = None) -> None:
+        self._store, self._search = store, Search(tenant, all_tenants=tenant is None)
+        store.namespace.forget()
+        self._partitions = self._search.partitions(store)
+        if not self._partitions[0].epoch:
+            # An empty file could take the place of the last good backup.
+            raise SettingsError(
+                f"There is no namespace {store.settings.namespace!r} at {store.settings.safe_url}, so nothing was "
+                "exported. Check txsched_url and txsched_namespace, and whether Redis has lost its data."
+            )
+
+    def count(self) -> int:
+        labels = [label + self._search.address_prefix for label in self._search.labels]
+        return sum(queries.count_labelled(self._store, each, label) for each in self._partitions for label in labels)
+
+    def header(self) -> bytes:
+        return _text({FORMAT_KEY: EXPORT_FORMAT, "exported_at": self._store.now()})
+
+    def lines(self) -> Iterator[bytes | Result]:
+        """Each schedule's line, or why it has none."""
+        store, labels, prefix = self._store, self._search.labels, self._search.address_prefix
+        for partition in self._partitions:
+            for page in queries.address_pages(store, [partition], labels, prefix):
+                for snapshot in store.read(partition, [address for address, _ in page]).snapshots:
+                    yield from self._exported(partition, snapshot)
+            for address, reason in transfers.set_aside(store, partition):
+                if address.startswith(prefix):
+                    yield _left_behind(address, reason)
+            # An index that was wiped meanwhile would look as if it had ended. This raises if so.
+            store.read(partition, [])
+
+    def _exported(self, partition: Partition, snapshot: Snapshot) -> Iterator[bytes | Result]:
+        while snapshot.record is not None:
+            try:
+                yield _text(self._line(partition, snapshot))
+                return
+            except (UnreadableRecord, ValueError, TypeError) as error:
+                # An edit since the page was read takes the former arguments with it.
+                former, (snapshot,) = snapshot, self._store.read(partition, [snapshot.address]).snapshots
+                if snapshot.stamp == former.stamp:
+                    yield _left_behind(snapshot.address, f"Its arguments can't be read. {error}")
+                    return
+        if snapshot.problem is not None:
+            yield _left_behind(snapshot.address, str(snapshot.problem))
+
+    def _line(self, partition: Partition, snapshot: Snapshot) -> ScheduleLine:
+        store, record = self._store, snapshot.record
+        assert record is not None
+        # The history is read after the record, and may have run ahead of it.
+        elsewhere = {run.serial for run in (*record.runs, record.last_run) if run is not None}
+        closed = queries.closed_runs(store, record) if record.last_run else []
+        history = [line for line in closed if line.serial <= record.serial and line.serial not in elsewhere]
+        body_of = partial(store.body_of, partition)
+        return line_of(record, history, queries.edits(store, record), body_of, store.settings.stale_after)
+
+
+def _left_behind(address: bytes, reason: str) -> Result:
+    tenant, schedule_id = split_address(address)
+    return Result(schedule_id, "left behind", reason, tenant)
+
+
+def _text(line: object) -> bytes:
+    text = json.dumps(to_builtins(line), ensure_ascii=False)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found.group()):04x}", text).encode() + b"\n"

@@ -1,0 +1,78 @@
+"""Reading RedBeat's entries, with its own connection and decoder. Its scheduler, which deletes entries, is not used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from celery import Celery
+from redis import RedisError
+
+from celery_txsched.client.reasons import reason_for
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.importers.entry import Entry, SourceUnavailable, Timing, aware, entry_from, estimated_by, timing_of
+from celery_txsched.importers.rrules import rrule_timing
+from celery_txsched.rules.instants import EPOCH
+
+_PAGE = 200
+
+
+def entries(app: Celery, now: datetime) -> Iterator[Entry]:
+    try:
+        from redbeat.schedulers import ensure_conf, get_redis
+    except ImportError:
+        raise SourceUnavailable("RedBeat is not installed here. Run `pip install celery-redbeat`.") from None
+    conf = ensure_conf(app)
+    try:
+        client = get_redis(app)
+        statics = set(map(_text, client.smembers(conf.statics_key)))
+        keys = sorted({_text(key) for key, _ in client.zscan_iter(conf.schedule_key, count=1000)})
+        if not keys:
+            raise SourceUnavailable(
+                f"RedBeat has no entries under {conf.schedule_key!r}. Check redbeat_redis_url and redbeat_key_prefix."
+            )
+        for start in range(0, len(keys), _PAGE):
+            page, pipeline = keys[start : start + _PAGE], client.pipeline(transaction=False)
+            for key in page:
+                pipeline.hmget(key, "definition", "meta")
+            for key, reply in zip(page, pipeline.execute(raise_on_error=False), strict=True):
+                entry = entry_from(key.removeprefix(conf.key_prefix), _fill, app, reply, now)
+                entry.is_from_code = entry.name in statics
+                yield entry
+    except (RedisError, ValueError) as error:
+        raise SourceUnavailable(
+            f"RedBeat's Redis can't be read ({reason_for(error)}). Check redbeat_redis_url."
+        ) from None
+
+
+def _fill(entry: Entry, app: Celery, reply: Any, now: datetime) -> None:
+    from redbeat.schedulers import RedBeatSchedulerEntry
+    from redbeat.schedules import rrule
+
+    if isinstance(reply, Exception):
+        raise reply
+    if not reply[0]:
+        raise InvalidSchedule("RedBeat lists it, but its definition is gone. Place it again, if you need it.")
+    definition = RedBeatSchedulerEntry.decode_definition(reply[0])
+    entry.is_enabled = bool(definition.get("enabled", True))
+    entry.task, entry.args = definition["task"], definition.get("args") or ()
+    entry.kwargs, entry.options = definition.get("kwargs") or {}, definition.get("options") or {}
+    last_run_at = RedBeatSchedulerEntry.decode_meta(reply[1]).get("last_run_at")
+    entry.last_run_at = None if last_run_at is None else aware(last_run_at)
+    given = definition["schedule"]
+    given.app = app
+    since = entry.last_run_at or EPOCH
+    entry.next_run_at = estimated_by(given, app.timezone, since)
+    if isinstance(given, rrule):
+        entry.timing = rrule_timing(given, since)
+    elif entry.last_run_at is not None:
+        entry.timing = timing_of(given, app.timezone, since)
+    else:
+        # RedBeat runs an entry without a last run at once.
+        timing = timing_of(given, app.timezone, now)
+        entry.timing, entry.next_run_at = Timing(timing.cadence, now), now
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="replace")

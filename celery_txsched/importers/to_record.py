@@ -1,0 +1,161 @@
+"""From a line of an export, or one written by hand, to a checked record."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+
+from celery import Celery
+from msgspec import convert
+from msgspec.structs import asdict, replace
+
+from celery_txsched.client.definitions import cadence_for, digest_of, policy_for
+from celery_txsched.client.ids import checked_id, checked_text, known_id
+from celery_txsched.client.payload import decode_payload, encode_payload
+from celery_txsched.client.reasons import reason_for
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.importers.lines import PARTS, CallLine, OpenRunLine, ScheduleLine, cadence_text
+from celery_txsched.rules.cadence import AnyCadence, Cadence, Custom, Every, next_occurrence
+from celery_txsched.rules.closing import concluded
+from celery_txsched.rules.defining import Definition, begun, edited
+from celery_txsched.rules.record import Act, Call, ClosedRun, Declared, Edit, Journal, OpenRun, Record
+from celery_txsched.rules.runs import marked_run, without_run
+from celery_txsched.rules.schedule import settled
+from celery_txsched.rules.timing import within_bounds
+from celery_txsched.settings import Settings
+
+_TIMINGS = ("at", "cron", "every", "delay", "custom")
+
+
+def record_of(app: Celery, settings: Settings, line: ScheduleLine, act: Act) -> Record:
+    """The record, with its history and changes in its journal. Raises `InvalidSchedule`."""
+    definition = _definition(app, settings, line)
+    cadence, due_at = definition.cadence, line.at or line.next_due_at
+    is_edited = cadence is not None and line.next_due_for not in (None, cadence_text(cadence))
+    if isinstance(cadence, Every) and (anchor := line.anchor or due_at) is not None:
+        cadence = Every(cadence.period, anchor)
+        due_at = due_at or next_occurrence(cadence, act.now)
+    if due_at is None:
+        first = begun(None, definition, act)
+        cadence, due_at = first.cadence, first.next_due_at
+    history = [ClosedRun(**asdict(run)) for run in reversed(line.history)]
+    last_run = None if line.last_run is None else ClosedRun(**asdict(line.last_run))
+    runs = tuple(_open_run(run, settings, line, act.now) for run in line.open_runs)
+    if len({run.serial for run in runs}) < len(runs):
+        raise InvalidSchedule("two of its open_runs have the same serial. Remove one.")
+    record = Record(
+        call=definition.call,
+        next_due_at=due_at,
+        generation=act.token if line.generation is None else line.generation,
+        created_at=line.created_at or act.now,
+        created_by=line.created_by or act.by,
+        cadence=cadence,
+        policy=definition.policy,
+        digest=definition.digest,
+        serial=max([line.serial, *(run.serial for run in (*runs, *history, last_run) if run is not None)]),
+        runs=runs,
+        run_count=line.run_count,
+        state=line.state or ("active" if definition.policy.auto_start else "paused"),
+        last_run=last_run,
+        declared=convert(line.declared, Declared | None, from_attributes=True),
+        failure_count=line.failure_count,
+        attempt=line.attempt,
+        last_error=line.last_error,
+        note=line.note,
+        has_edits=line.changes is not None,
+        id=definition.id,
+        tenant=definition.tenant,
+        journal=Journal(history=tuple(history), edits=tuple(Edit(**asdict(e)) for e in reversed(line.changes or ()))),
+    )
+    if is_edited and not settled(record):
+        # Any other cadence will do for the former one: the edit keeps only a slot that is already due.
+        record = edited(replace(record, cadence=Cadence("* * * * * *", "UTC", "celery")), definition, act)
+    return _without_dead_runs(record if marked_run(record) else within_bounds(record), act.now)
+
+
+def _definition(app: Celery, settings: Settings, line: ScheduleLine) -> Definition:
+    if line.declared is not None and line.tenant is not None:
+        raise InvalidSchedule('a declared schedule has no tenant. Remove "tenant" or "declared".')
+    schedule_id = checked_id(line.id) if line.declared is None else known_id(line.id)
+    tenant = None if line.tenant is None else checked_text(line.tenant, "tenant")
+    cadence, call = _cadence(app, line), _call(line, settings, line)
+    digest = b"" if cadence is None else digest_of(call)
+    if line.steered is not None and line.steered.current == digest.hex():
+        digest = bytes.fromhex(line.steered.defined)
+    return Definition(schedule_id, tenant, call, policy_for(line.policy, cadence), cadence, digest)  # type: ignore[arg-type]
+
+
+def _cadence(app: Celery, line: ScheduleLine) -> AnyCadence | None:
+    given = [name for name in _TIMINGS if getattr(line, name) is not None]
+    if len(given) != 1:
+        found = " and ".join(given) or "none"
+        raise InvalidSchedule(f'give exactly one of "at", "cron", "every" and "delay" (found {found}).')
+    if line.at is not None:
+        if line.time_zone is not None or line.next_due_at is not None or line.declared is not None:
+            raise InvalidSchedule('"at" alone says when a one-shot runs. Remove time_zone, next_due_at and declared.')
+        return None
+    if line.custom is not None:
+        if line.declared is None:
+            raise InvalidSchedule('only a declared schedule can be "custom". Give "cron", "every" or "delay".')
+        return Custom(line.custom.description, line.custom.last_run, line.custom.ask_at)
+    cadence = cadence_for(app, line.cron, line.every, line.delay, line.time_zone)
+    return replace(cadence, dialect=line.dialect) if isinstance(cadence, Cadence) else cadence
+
+
+def _call(given: ScheduleLine | CallLine, settings: Settings, line: ScheduleLine) -> Call:
+    if given.in_code and line.declared is None and given is line:
+        raise InvalidSchedule('only a declared schedule has parts "in_code". Give them here instead.')
+    parts = [None if name in given.in_code else getattr(given, name) for name in PARTS]
+    try:
+        args, kwargs, options = decode_payload(json.dumps(parts).encode())
+    except Exception as error:  # The decoder of a registered type may raise anything.
+        raise InvalidSchedule(
+            f"its arguments can't be decoded ({reason_for(error)[:200]}). Correct the __value__, or register "
+            "the __type__ with kombu.utils.json.register_type."
+        ) from None
+    body = encode_payload(args, kwargs, options, limit=settings.max_payload)
+    return Call(checked_text(given.task, "task", 2**16), body, by_reference=bool(given.in_code))
+
+
+def _open_run(run: OpenRunLine, settings: Settings, line: ScheduleLine, now: datetime) -> OpenRun:
+    """Messages from the former store are dropped, so what was queued is sent again, under its key."""
+    looks = {"held": None, "queued": run.not_before or now, "running": now + settings.run_lease}
+    return OpenRun(
+        key=run.key,
+        serial=run.serial,
+        due_at=run.due_at,
+        opened_at=run.opened_at,
+        phase="unsent" if run.status == "queued" else run.status,
+        look_at=looks[run.status],
+        node=run.node,
+        mark=run.current_at,
+        sent_at=run.sent_at,
+        step=None if run.retries is None else (run.replacements, run.retries),
+        holder=run.delivery,
+        worker=run.worker,
+        started_at=run.started_at,
+        acks_late=run.acks_late,
+        start_by=run.start_by,
+        expires_at=run.expires_at,
+        error=run.error,
+        refusals=run.refusals,
+        crashes=run.crashes,
+        role=run.role,
+        final=run.cancelled,
+        resendable=run.resendable,
+        call=None if run.call is None else _call(run.call, settings, line),
+    )
+
+
+def _without_dead_runs(record: Record, now: datetime) -> Record:
+    """Close the runs that can't be sent again, and those that an edit of the line has overtaken."""
+    for run in record.runs:
+        if run.phase == "unsent" and not run.resendable:
+            reason = "The message of its retry or replacement did not survive the import."
+            record = concluded(record, run, "lost", now, reason)
+    for run in record.runs:
+        is_moved = record.cadence is None and run.mark is not None and run.due_at != record.next_due_at
+        is_stopped = record.state == "cancelled" or (record.state == "paused" and run.role != "extra")
+        if (is_moved or is_stopped) and not run.has_started:
+            record = without_run(record, run, "withdrawn", now)
+    return record

@@ -1,0 +1,213 @@
+"""Importing entries that RedBeat itself wrote."""
+
+import os
+import sys
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+
+import pytest
+from celery.schedules import crontab, schedule
+from dateutil.rrule import FR, MO
+from redbeat import RedBeatScheduler, RedBeatSchedulerEntry
+from redbeat.schedules import rrule
+
+from celery_txsched import periodic
+from tests.importers.conftest import command, contents, moved
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+
+
+@pytest.fixture
+def make(make_present_world, shared_redis):
+    def make(**settings):
+        prefix = f"redbeat-{os.urandom(4).hex()}:"
+        redbeat = {"redbeat_redis_url": shared_redis.url, "redbeat_redis_options": {}, "redbeat_key_prefix": prefix}
+        return make_present_world(**redbeat, result_expires=None, **settings)
+
+    return make
+
+
+@pytest.fixture
+def world(make):
+    return make(timezone="America/New_York")
+
+
+def save(world, name, when, *, ago=timedelta(0), task="job", **more):
+    more = {"args": [name], "last_run_at": world.now - ago} | more
+    return RedBeatSchedulerEntry(name, task, when, app=world.app, **more).save()
+
+
+def names_run(world):
+    return sorted(ran.args[0] for ran in world.ran)
+
+
+def source_of(world):
+    return contents(world.redis, f"{world.app.conf.redbeat_key_prefix}*")
+
+
+def test_a_dry_run_shows_the_same_next_run_before_and_after(world):
+    save(world, "interval", schedule(7200), ago=HOUR)
+    save(world, "cron", crontab(30, 9, "mon", "1-7"))
+    save(world, "relative", schedule(2 * HOUR, relative=True))
+    save(world, "midnight", schedule(DAY, relative=True))
+    save(world, "once", rrule("SECONDLY", dtstart=world.now + DAY, count=1))
+    source = source_of(world)
+
+    results = moved(world, "redbeat", "--dry-run")
+    assert results.pop(None) == {"created": 5}
+    assert {name: each["before"] for name, each in results.items()} == {
+        name: each["after"] for name, each in results.items()
+    }
+    assert (results["interval"]["after"], world.lasting_keys()) == (f"{world.now + HOUR:%Y-%m-%dT%H:%M:%SZ}", [])
+    assert "nothing was written" in command(world, "import", "--from", "redbeat", "--dry-run").stdout
+
+    moved(world, "redbeat")
+    assert source_of(world) == source
+    local = [each.astimezone(world.app.timezone) for each in world.schedules.upcoming("cron", 14)]
+    assert {(each.weekday(), each.day <= 7, each.hour, each.minute) for each in local} == {(0, True, 9, 30)}
+
+
+def test_the_message_is_the_same(world):
+    options = {"queue": "mail", "priority": 3, "headers": {"trace": "x"}, "countdown": 5}
+    save(world, "a", schedule(60), ago=HOUR, kwargs={"since": world.now}, options=options)
+    moved(world, "redbeat")
+    world.fire()
+    (message,) = world.take("mail")
+    assert message.decode()[:2] == [["a"], {"since": world.now}]
+    assert (message.headers["trace"], message.properties["priority"]) == ("x", 3) and message.headers["eta"]
+    assert world.schedules.get("a").policy["overlap"] == "allow"
+
+
+def test_a_slot_in_the_cut_over_runs_once_and_one_that_ran_does_not(world):
+    save(world, "interval", schedule(3600), ago=3 * HOUR + timedelta(seconds=5))
+    save(world, "cron", crontab(0, 0, "*", 1, 1), ago=800 * DAY)
+    save(world, "once", rrule("SECONDLY", dtstart=world.now - HOUR, count=1), ago=DAY)
+    save(world, "disabled", schedule(60), ago=DAY, enabled=False)
+    next(save(world, "fired", schedule(3600), ago=DAY))
+    next(save(world, "fired once", rrule("SECONDLY", dtstart=world.now - HOUR, count=1), ago=DAY))
+    world.redis.hdel(save(world, "no meta", schedule(3600)).key, "meta")
+    moved(world, "redbeat")
+    world.run(0)
+    assert names_run(world) == ["cron", "interval", "no meta", "once"]
+    assert world.schedules.get("disabled").state == "paused"
+    assert world.schedules.once("fired once", world.job.s(), after=0).outcome == "spent"
+
+
+def test_importing_again_changes_nothing(world):
+    for name in ("untouched", "edited", "resumed", "deleted", "cancelled"):
+        save(world, name, schedule(30 * DAY), enabled=name != "resumed")
+    save(world, "fired", schedule(DAY), ago=2 * DAY)
+    save(world, "purged", rrule("SECONDLY", dtstart=world.now - HOUR, count=1), ago=DAY)
+    moved(world, "redbeat")
+    world.schedules.recurring("edited", world.job.s(), every=90 * DAY)
+    world.schedules.resume("resumed")
+    world.schedules.cancel("cancelled")
+    world.run(0)
+    world.schedules.delete("deleted")
+    world.schedules.delete("purged")
+    world.advance(60)
+    store = contents(world.redis, f"{world.store.settings.namespace}:*")
+
+    assert moved(world, "redbeat")[None] == {"kept": 7}
+    assert contents(world.redis, f"{world.store.settings.namespace}:*") == store
+
+
+def test_an_early_import_is_brought_up_to_date_by_the_next(world):
+    entry = save(world, "a", schedule(3600), ago=2 * HOUR)
+    moved(world, "redbeat")
+    next(entry)
+    assert moved(world, "redbeat")[None] == {"updated": 1}
+    world.run(60)
+    assert world.ran == []
+
+
+START = datetime(2040, 1, 31, 8, 15, tzinfo=timezone(timedelta(hours=2)))
+
+
+@pytest.mark.parametrize(
+    ("frequency", "keywords"),
+    [
+        ("HOURLY", {"interval": 5, "count": 4}),
+        ("WEEKLY", {"interval": 2, "until": START + 28 * DAY}),
+        ("WEEKLY", {"byweekday": [MO, FR], "count": 7}),
+        ("DAILY", {"byhour": [6, 18], "bysecond": 30}),
+        ("HOURLY", {"interval": 6, "byweekday": 0}),
+        ("MONTHLY", {}),
+        ("MONTHLY", {"interval": 3, "bymonthday": -1}),
+        ("MONTHLY", {"bymonthday": 13, "byweekday": FR}),
+        ("YEARLY", {"dtstart": START.replace(tzinfo=timezone(timedelta(minutes=330)))}),
+    ],
+)
+def test_an_rrule_keeps_its_dates(world, frequency, keywords):
+    rule = rrule(frequency, **{"dtstart": START, **keywords})
+    save(world, "a", rule)
+    moved(world, "redbeat")
+    assert world.schedules.upcoming("a", 50) == list(islice(rule.rrule, 50))
+
+
+def test_what_can_not_be_carried_over_is_listed(world):
+    save(world, "good", schedule(60))
+    save(world, "easter", rrule("YEARLY", dtstart=START, byeaster=0))
+    save(world, "fortnight", rrule("WEEKLY", dtstart=START, interval=2, byweekday=[MO, FR]))
+    save(world, "x" * 600, schedule(60))
+    save(world, "taken", schedule(60))
+    world.schedules.once("taken", world.job.s(), after=60)
+    world.redis.hset(save(world, "corrupt", schedule(60)).key, "definition", "{")
+    world.redis.delete(save(world, "gone", schedule(60)).key)
+
+    results = moved(world, "redbeat", status=1)
+    assert results.pop(None) == {"created": 1, "left behind": 6}
+    causes = {"easter": "byeaster", "fortnight": "interval=2", "x" * 600: "512 bytes", "taken": "Another schedule"}
+    for name, cause in (causes | {"corrupt": "JSONDecodeError", "gone": "definition is gone"}).items():
+        assert cause in results[name]["note"]
+
+
+@pytest.mark.parametrize("beat_is_first", [False, True])
+def test_what_the_code_declares_fires_once(make, beat_is_first):
+    entries = {name: {"task": "job", "schedule": 3600, "args": [name]} for name in ("static", "off", "removed")}
+    world = make(beat_schedule=entries)
+    RedBeatScheduler(world.app).close()
+    for name in ("static", "off"):
+        entry = RedBeatSchedulerEntry.from_key(world.app.redbeat_conf.key_prefix + name, app=world.app)
+        entry.enabled = name != "off"
+        entry.save().reschedule(world.now - HOUR)
+    del world.app.conf.beat_schedule["removed"]
+    periodic(cron="0 0 1 jan *", id="yearly", args=["twin"])(world.job)
+    periodic(every=60, id="clash", args=["code"], auto_start=False)(world.job)
+    save(world, "twin", crontab(0, 0, "*", 1, 1), ago=800 * DAY, options={"queue": "slow"})
+    save(world, "disabled twin", schedule(3600), args=["static"], enabled=False)
+    save(world, "clash", schedule(60))
+    if beat_is_first:
+        world.beat.keep_house()
+
+    results = moved(world, "redbeat", status=1)
+    assert results[None] == {"declared": 4, "left behind": 2}
+    assert "as 'yearly'" in results["twin"]["note"] and "without the entry's queue" in results["twin"]["note"]
+    assert "no longer has it" in results["removed"]["note"] and "something else" in results["clash"]["note"]
+    world.run(10)
+    assert names_run(world) == ["static", "twin"]
+    assert {each.id: (each.state, bool(each.declared)) for each in world.schedules.find()} == {
+        "static": ("active", True),
+        "yearly": ("active", True),
+        "off": ("paused", True),
+        "clash": ("paused", True),
+    }
+    world.schedules.resume("off")
+    moved(world, "redbeat", status=1)
+    assert world.schedules.get("off").state == "active"
+
+
+def test_a_disabled_entry_pauses_its_declaration_even_after_that_has_fired(make):
+    world = make(beat_schedule={"a": {"task": "job", "schedule": 60}})
+    save(world, "a", schedule(60), args=[], enabled=False)
+    world.run(60)
+    moved(world, "redbeat")
+    world.run(600)
+    assert len(world.ran) == 1
+
+
+def test_a_source_that_is_not_there_is_an_error(world, monkeypatch):
+    result = command(world, "import", "--from", "redbeat")
+    assert result.exit_code == 2 and "redbeat_key_prefix" in result.stderr
+    monkeypatch.setitem(sys.modules, "redbeat.schedulers", None)
+    assert "celery-redbeat" in command(world, "import", "--from", "redbeat").stderr
