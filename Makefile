@@ -9,10 +9,10 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 # Last, so that a server of the system's wins over one that scripts/require fetched.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: help chaos soak recovery failover bench demo demo-flower test test-all lint tox need-redis need-valkey need-rabbitmq need-chromium
+.PHONY: help chaos soak recovery failover bench demo demo-flower test test-all lint api check-package tox need-redis need-valkey need-rabbitmq need-chromium
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/.package need-redis ## Watch two beats and a worker get through a kill, a duplicate and a pause
 	@$(BIN)/python examples/quickstart/demo.py
@@ -43,6 +43,12 @@ lint: $(VENV)/.development ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: $(VENV)/.development ## Rewrite the listing of the public API, after a change that is meant
+	$(BIN)/python -m tests.test_public_api
+
+check-package: need-redis | $(BIN)/uv ## Install a wheel and a git URL into fresh environments, and run the quick start
+	sh scripts/check-package $(BIN)
 
 tox: $(VENV)/.tox need-redis ## Test other versions of Python and Celery, as in ARGS="-e lowest"
 	$(BIN)/tox run $(ARGS)

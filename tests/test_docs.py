@@ -8,6 +8,7 @@ Code between the lines ``<!-- setup`` and ``-->`` runs too, and readers don't se
 
 import ast
 import inspect
+import os
 import re
 import sys
 from collections import Counter
@@ -19,6 +20,7 @@ from markdown_it import MarkdownIt
 
 from celery_txsched import Schedules
 from celery_txsched.testing.simulation import simulating
+from tests.support import apart
 from tests.support.apps import ROOT, fresh_app
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -95,7 +97,11 @@ def missing_tests(page):
 
 @each_of([page for page in MANUAL if "```py" in page.read_text(encoding="utf-8")])
 def test_samples_run(page, request):
-    run_samples(page, request)
+    needs_django = any(name.split(".")[0] == "django" for code in samples_of(page) for name in code.co_names)
+    if needs_django and apart.MARK not in os.environ:
+        apart.run_pytest(request.node.nodeid, cwd=ROOT)
+    else:
+        run_samples(page, request)
 
 
 @each_of(PAGES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
 from typing import Any
 from unittest.mock import patch
@@ -18,7 +18,6 @@ from kombu.pools import ProducerPool
 from kombu.transport import virtual
 from kombu.utils.functional import LRUCache
 
-from celery_txsched.client import ticket
 from celery_txsched.store.link import Link
 
 _POOL_SIZE = 100
@@ -45,9 +44,6 @@ def isolated(now: Callable[[], datetime], receive: Callable[[Message], None]) ->
         backend.client.cache = results
         return backend
 
-    def time_until(text: str) -> timedelta:
-        return datetime.fromisoformat(text) - now()
-
     replacements = [
         (Celery, "connection", connect),
         (Celery, "broker_connection", connect),
@@ -58,7 +54,6 @@ def isolated(now: Callable[[], datetime], receive: Callable[[Message], None]) ->
         (Celery, "backend", property(backend_of)),
         (Task, "backend", property(lambda task: task.app.backend, Task.backend.fset)),
         (Celery, "now", lambda app: now().astimezone(app.timezone)),
-        (ticket, "_time_until", time_until),
         # The private Redis saves nothing, on purpose.
         (Link, "server_warnings", lambda *_: []),
     ]

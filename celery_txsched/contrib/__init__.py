@@ -1,0 +1,1 @@
+"""Schedules that follow a database's transactions: `contrib.django` and `contrib.sqlalchemy`."""

@@ -1,0 +1,80 @@
+"""Schedules that follow Django's transactions and deletions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from celery_txsched.client.ids import parent_namers
+from celery_txsched.client.schedules import Schedules
+from celery_txsched.contrib._deferred import OnCommit, checked_schedules
+from celery_txsched.contrib._extras import require
+from celery_txsched.contrib._parents import TenantOf, Watch, Watched, row_id
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.rules.times import shown
+
+require("django")
+
+from django.db import DEFAULT_DB_ALIAS, router, transaction
+from django.db.models import Model, signals
+
+__all__ = ["OnCommit", "cancel_on_delete", "on_commit"]
+
+_watched = Watched("django")
+
+
+def on_commit(schedules: Schedules, *, using: str | None = None, robust: bool = False) -> OnCommit:
+    """Changes that are stored when the open transaction commits, or at once if there is none.
+
+    ``using`` and ``robust`` are as in ``transaction.on_commit``.
+    """
+    return OnCommit(schedules, lambda change: transaction.on_commit(change, using), robust)
+
+
+def cancel_on_delete(
+    schedules: Schedules, model: type, *, tenant: TenantOf | None = None, robust: bool = False
+) -> None:
+    """Let the model's instances be ``parents``: a committed deletion cancels their schedules, in every tenant.
+
+    Where tenants have tables of their own, and so share primary keys, ``tenant`` gives a row's tenant.
+    """
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        raise InvalidSchedule(f"cancel_on_delete takes a Django model class, not {shown(model)}.")
+    concrete = model._meta.concrete_model or model  # type: ignore[attr-defined]
+    _watched.add(concrete, Watch(checked_schedules(schedules), tenant, robust))
+    _listen(concrete)
+
+
+def _listen(sender: Any, **_: Any) -> None:
+    # Model by model, since a receiver for all would cost every model Django's fast deletion.
+    if _watched.of(sender):
+        signals.post_delete.connect(_on_delete, sender)
+        for subclass in sender.__subclasses__():
+            _listen(subclass)
+
+
+def _on_delete(sender: type, instance: Any, using: str, **_: Any) -> None:
+    for watch in _watched.of(sender):
+        transaction.on_commit(watch.cancellation(instance, _id_of(instance, using)), using)
+
+
+def _name_parent(row: Any) -> str | None:
+    if not isinstance(row, Model):
+        return None
+    # Not type(row): request.user is a lazy stand-in.
+    model = row._meta.model
+    _watched.require(model)
+    return _id_of(row, router.db_for_write(model, instance=row))
+
+
+def _id_of(row: Any, database: str) -> str:
+    key = row._meta.pk.to_python(row.pk)
+    parts = key if isinstance(key, tuple) else (key,)
+    if None in parts:
+        raise InvalidSchedule(
+            f"This {row._meta.object_name} has no primary key, so it can't be a parent. Save it first."
+        )
+    return row_id(row._meta.concrete_model._meta.label_lower, parts, None if database == DEFAULT_DB_ALIAS else database)
+
+
+parent_namers.append(_name_parent)
+signals.class_prepared.connect(_listen)

@@ -1,0 +1,117 @@
+"""Schedules that follow a SQLAlchemy session's transactions and deletions."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from celery_txsched.client.ids import parent_namers
+from celery_txsched.client.schedules import Schedules
+from celery_txsched.contrib._deferred import Deferred, OnCommit, checked_schedules
+from celery_txsched.contrib._extras import require
+from celery_txsched.contrib._parents import TenantOf, Watch, Watched, row_id
+from celery_txsched.errors import InvalidSchedule
+from celery_txsched.rules.times import shown
+
+require("sqlalchemy")
+
+from sqlalchemy import event, inspect
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction, object_session, scoped_session
+
+__all__ = ["OnCommit", "cancel_on_delete", "on_commit"]
+
+logger = logging.getLogger("celery_txsched")
+
+_watched = Watched("sqlalchemy")
+# By outermost transaction or savepoint. A released savepoint hands its changes to what encloses it.
+_waiting: WeakKeyDictionary[SessionTransaction, list[Deferred]] = WeakKeyDictionary()
+_committed: WeakKeyDictionary[SessionTransaction, list[Deferred]] = WeakKeyDictionary()
+
+
+def on_commit(schedules: Schedules, session: Any, *, robust: bool = False) -> OnCommit:
+    """Changes that are stored when the session commits. It may be a Session, a scoped_session or an AsyncSession.
+
+    If one can't be stored, ``commit()`` raises; with ``robust``, the error is only logged.
+    """
+    plain = session() if isinstance(session, scoped_session) else getattr(session, "sync_session", session)
+    if not isinstance(plain, Session):
+        raise InvalidSchedule(f"on_commit takes the session that will commit, not {shown(session)}.")
+    return OnCommit(schedules, lambda change: _defer(plain, change), robust)
+
+
+def cancel_on_delete(
+    schedules: Schedules, model: type, *, tenant: TenantOf | None = None, robust: bool = False
+) -> None:
+    """Let the model's instances be ``parents``: a committed deletion cancels their schedules, in every tenant.
+
+    Where tenants have tables of their own, and so share primary keys, ``tenant`` gives a row's tenant.
+    """
+    if not (isinstance(model, type) and isinstance(inspect(model, raiseerr=False), Mapper)):
+        raise InvalidSchedule(f"cancel_on_delete takes a mapped class, not {shown(model)}.")
+    _watched.add(model, Watch(checked_schedules(schedules), tenant, robust))
+
+
+def _innermost(session: Session) -> SessionTransaction | None:
+    return session.get_nested_transaction() or session.get_transaction()
+
+
+def _defer(session: Session, change: Deferred) -> None:
+    _waiting.setdefault(_innermost(session) or session.begin(), []).append(change)
+
+
+@event.listens_for(Session, "after_commit")
+def _on_commit(session: Session) -> None:
+    transaction = _innermost(session)
+    if transaction is None or not (changes := _waiting.pop(transaction, None)):
+        return
+    outer = transaction.parent
+    # A flush has a transaction of its own, which is neither of the two kinds.
+    while outer is not None and outer.parent is not None and not outer.nested:
+        outer = outer.parent
+    if outer is None:
+        _committed[transaction] = changes
+    else:
+        _waiting.setdefault(outer, []).extend(changes)
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _on_end(session: Session, transaction: SessionTransaction) -> None:
+    # Only from here can an error be raised without leaving the session unusable.
+    _waiting.pop(transaction, None)
+    changes = iter(_committed.pop(transaction, ()))
+    try:
+        for change in changes:
+            change()
+    finally:
+        for skipped in changes:
+            logger.error("The transaction is committed, but %s was skipped after an error.", skipped.description)
+
+
+@event.listens_for(Mapper, "after_delete")
+def _on_delete(mapper: Mapper[Any], connection: Any, row: object) -> None:
+    for watch in _watched.of(type(row)):
+        session = object_session(row)
+        assert session is not None
+        _defer(session, watch.cancellation(row, _id_of(inspect(row))))
+
+
+def _name_parent(row: object) -> str | None:
+    state = inspect(row, raiseerr=False)
+    if not isinstance(state, InstanceState):
+        return None
+    _watched.require(state.class_)
+    return _id_of(state)
+
+
+def _id_of(state: Any) -> str:
+    if state.identity_key is None:
+        raise InvalidSchedule(
+            f"This {state.class_.__name__} has no primary key, so it can't be a parent. Call session.flush() first."
+        )
+    model, key, shard = state.identity_key
+    table = inspect(model).local_table
+    return row_id(getattr(table, "fullname", model.__name__), key, shard)
+
+
+parent_namers.append(_name_parent)

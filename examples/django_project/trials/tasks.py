@@ -1,0 +1,15 @@
+from celery import shared_task
+
+from celery_txsched import periodic
+from trials.models import Account
+
+
+@shared_task
+def end_trial(account_id):
+    # The row decides: a crash just after a commit can leave a schedule that should have been cancelled.
+    Account.objects.filter(pk=account_id, plan="trial").update(plan="expired")
+
+
+@periodic(cron="0 3 1 * *")
+def delete_expired_accounts():
+    Account.objects.filter(plan="expired").delete()
