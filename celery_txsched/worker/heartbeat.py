@@ -5,13 +5,11 @@ A real thread in the main process does it, so neither a busy child nor a greenle
 
 from __future__ import annotations
 
-import _thread
+import atexit
 import logging
 import os
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
@@ -28,10 +26,12 @@ from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Store
 from celery_txsched.store.update import update_many
 from celery_txsched.worker.attempt import Attempt, attempt_of
+from celery_txsched.worker.threads import RealThread
 
 logger = logging.getLogger("celery_txsched")
 
 _RETRY_AFTER = 0.25
+_PATIENCE_AT_EXIT = 15
 
 # Our requests, for as long as Celery keeps them.
 _received: WeakSet[Any] = WeakSet()
@@ -64,39 +64,32 @@ class Heartbeat:
         self._store = Store(shared.settings, shared.clock)
         self._lease = shared.settings.run_lease
         self._period = self._lease.total_seconds() / 4
-        self.is_stopped = False
+        self.thread = RealThread(self._run)
 
-    def run(self) -> None:
+    def _run(self) -> None:
         has_complained = False
-        while not self.is_stopped:
+        while not self.thread.is_stopped:
             began = time.monotonic()
             try:
                 self._renew_leases()
                 self._announce()
             except Exception as error:
                 if not has_complained:
-                    logger.error(
-                        "This worker's heartbeat fails: %s",
-                        error,
-                        exc_info=not isinstance(error, TxSchedError),
-                    )
+                    is_bug = not isinstance(error, TxSchedError)
+                    logger.error("This worker's heartbeat fails: %s", error, exc_info=is_bug)
                 has_complained = True
-                time.sleep(min(_RETRY_AFTER, self._period))
+                self.thread.sleep(min(_RETRY_AFTER, self._period))
             else:
                 has_complained = False
-                time.sleep(max(began + self._period - time.monotonic(), 0))
+                self.thread.sleep(began + self._period - time.monotonic())
+        with suppress(TxSchedError):
+            presence.withdraw(self._store, WorkerPresence, self._node)
         self._store.link.close()
-
-    def stop(self) -> None:
-        self.is_stopped = True
-        with suppress(StoreUnavailable):
-            presence.withdraw(store_for(self._app), WorkerPresence, self._node)
 
     def _announce(self) -> None:
         now, queues = self._store.now(), tuple(self._app.amqp.queues.consume_from)
         skew = datetime.now(timezone.utc) - now
-        if not self.is_stopped:
-            presence.announce(self._store, WorkerPresence(self._node, now, now + self._lease, skew, queues))
+        presence.announce(self._store, WorkerPresence(self._node, now, now + self._lease, skew, queues))
 
     def _renew_leases(self) -> None:
         ids: defaultdict[str | None, set[str]] = defaultdict(set)
@@ -122,6 +115,8 @@ class Heartbeat:
 
 
 _heartbeats: dict[str, Heartbeat] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_heartbeats.clear)
 
 
 def start(consumer: Any) -> None:
@@ -129,7 +124,9 @@ def start(consumer: Any) -> None:
         # The guard says what is wrong with the settings, for each message.
         with suppress(TxSchedError):
             heartbeat = _heartbeats[consumer.hostname] = Heartbeat(consumer.app, consumer.hostname)
-            _real_thread_starter()(heartbeat.run, ())
+            heartbeat.thread.start()
+            # A cold shutdown sends no worker_shutdown signal.
+            atexit.register(on_shutdown, consumer)
 
 
 def on_ready(sender: Any, **_: Any) -> None:
@@ -140,13 +137,4 @@ def on_ready(sender: Any, **_: Any) -> None:
 
 def on_shutdown(sender: Any, **_: Any) -> None:
     if (heartbeat := _heartbeats.pop(sender.hostname, None)) is not None:
-        heartbeat.stop()
-
-
-def _real_thread_starter() -> Callable[..., Any]:
-    starter: Callable[..., Any] = _thread.start_new_thread
-    if "gevent.monkey" in sys.modules:
-        starter = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
-    if "eventlet.patcher" in sys.modules and sys.modules["eventlet.patcher"].is_monkey_patched("thread"):
-        starter = sys.modules["eventlet.patcher"].original("_thread").start_new_thread
-    return starter
+        heartbeat.thread.stop(_PATIENCE_AT_EXIT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from functools import cache
 from typing import Any
 
@@ -66,5 +67,6 @@ def _supervise() -> None:
     celery_compat.surround(EventDispatcher, "send", events.on_dispatch)
     celery_compat.surround(Request, "send_event", events.on_request_event)
     signals.task_received.connect(supervision.on_received, weak=False)
+    atexit.register(reporting.deliver_pending)  # A cold shutdown sends no signal.
     signals.worker_ready.connect(heartbeat.on_ready, weak=False)
     signals.worker_shutdown.connect(heartbeat.on_shutdown, weak=False)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import _thread
 import logging
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-
-from celery.exceptions import SoftTimeLimitExceeded
 
 from celery_txsched.client.ticket import Ticket
 from celery_txsched.errors import StoreUnavailable, TxSchedError
@@ -28,7 +26,7 @@ Report = Callable[[Record, datetime], Record]
 _PAUSE = 0.25
 
 _undelivered: deque[Callable[[], None]] = deque()
-_couriers: list[threading.Thread] = []
+_courier_pids: set[int] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_undelivered.clear)
 
@@ -41,18 +39,18 @@ def report(store: Store, ticket: Ticket, change: Report, seen: Reading | None = 
     except StoreUnavailable as error:
         logger.error("The end of run %s will be recorded when Redis is back: %s", ticket.key, error)
         report_later(store, ticket, change)
-    except SoftTimeLimitExceeded:  # The limit is on the task, which has ended.
-        report_later(store, ticket, change)
     except TxSchedError as error:
         logger.error("The end of run %s can't be recorded: %s", ticket.key, error)
+    except Exception:  # A soft time limit struck after the task's end, or this is a signal handler in gevent's hub.
+        report_later(store, ticket, change)
 
 
 def report_later(store: Store, ticket: Ticket, change: Report) -> None:
     _undelivered.append(partial(_send, store, ticket, change))
-    if not _couriers or not _couriers[0].is_alive():
-        courier = threading.Thread(target=_deliver, name="txsched-reports", daemon=True)
-        courier.start()
-        _couriers[:] = [courier]
+    if os.getpid() not in _courier_pids:
+        _courier_pids.add(os.getpid())
+        # Unlike threading.Thread this does not wait for the start, which gevent's hub can't.
+        _thread.start_new_thread(_deliver, ())
 
 
 def _send(store: Store, ticket: Ticket, change: Report, seen: Reading | None = None) -> None:

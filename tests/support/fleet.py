@@ -143,4 +143,11 @@ class Monitor:
         return task and task.as_dict() | {"worker": task.worker.hostname}
 
     def catch_up(self, queue="celery"):
-        self.row(self._fleet.drain(queue), after="task-succeeded")
+        """Wait for the events of whatever is queued. Celery's threads pool now and then loses one, so ask again."""
+        markers = []
+
+        def has_heard():
+            markers.append(self._fleet.drain(queue))
+            return any("task-succeeded" in self.types(marker) for marker in markers)
+
+        self._fleet.project.wait_until(has_heard, "the worker's events")
