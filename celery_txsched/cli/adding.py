@@ -109,7 +109,8 @@ def add(
         fix = "Add --if-spent replace to run it again." if is_one_shot else "Delete it, or change its definition."
         say(f"Nothing changed: {named(tenant, schedule_id)} is spent. {fix}")
     else:
-        say(f"{_VERDICTS[outcome]} {named(tenant, schedule_id)}: {cells.cadence_with_zone(record.cadence)}.")
+        cadence = "" if is_one_shot else f": {cells.cadence_with_zone(record.cadence)}"
+        say(f"{_VERDICTS[outcome]} {named(tenant, schedule_id)}{cadence}.")
         say(next_run_sentence(record, now))
     exit_with(EXIT_NO if outcome == "spent" else 0)
 

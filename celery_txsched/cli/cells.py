@@ -78,15 +78,13 @@ def next_run(record: Record, now: datetime) -> Text:
     return text(f"due {words}", "yellow") if words.endswith("ago") else text(words)
 
 
-def last_result(record: Record, now: datetime) -> Text:
-    """An open run, if there is one, is the latest news."""
-    if record.runs:
-        run = record.runs[-1]
-        status = "refused" if run.is_refused else run_view(run).status
-        return Text.assemble(word(status), " ", relative_time(run.started_at or run.opened_at, now))
-    if record.last_run is None:
-        return text("-", "dim")
-    return Text.assemble(word(record.last_run.status), " ", relative_time(record.last_run.finished_at, now))
+def last_result(record: Record, now: datetime, separator: str) -> Text:
+    """How the last run ended, then how the newest open one stands."""
+    news = [(str(record.last_run.status), record.last_run.finished_at)] if record.last_run else []
+    for run in record.runs[-1:]:
+        news.append(("refused" if run.is_refused else run_view(run).status, run.started_at or run.opened_at))
+    lines = [Text.assemble(word(status), " ", relative_time(at, now)) for status, at in news]
+    return Text(separator).join(lines) or text("-", "dim")
 
 
 def error_of(record: Record) -> str:

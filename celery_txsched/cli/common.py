@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import IO, Any
 
 import click
@@ -80,7 +82,9 @@ def current_app(*, with_tasks: bool = False) -> Celery:
     app = click.get_current_context().obj.app
     if with_tasks:
         try:
-            app.loader.import_default_modules()
+            # What a module prints as it is imported must not end up in our JSON.
+            with redirect_stdout(sys.stderr):
+                app.loader.import_default_modules()
         except ImportError as error:
             message = f"The app's task modules can't be imported: {error}. Check its `imports` and `include`."
             raise Refusal(message, EXIT_MISTAKE) from None

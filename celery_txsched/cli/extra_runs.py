@@ -46,7 +46,13 @@ def trigger(schedule_id: str, tenant: str | None, as_json: bool) -> None:
     _warn_if_no_beat()
 
 
-@verb("backfill", "backfill nightly-report \\\n    --start 2027-03-01T00:00Z --end 2027-03-08T00:00Z")
+@verb(
+    "backfill",
+    """
+    backfill nightly-report \\
+        --start 2027-03-01T00:00Z --end 2027-03-08T00:00Z
+    """,
+)
 @id_argument
 @click.option("--start", **TIME, required=True, help="The span begins here.")
 @click.option("--end", **TIME, required=True, help="It ends just before this.")

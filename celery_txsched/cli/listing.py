@@ -99,8 +99,8 @@ def _why(record: Record) -> str:
 
 def _print_wide(records: Sequence[Record], now: datetime) -> None:
     tenants = ["Tenant"] if any(record.tenant for record in records) else []
-    state, zone, *times = (Column(name, no_wrap=True) for name in ("State", "Zone", "Next run", "Last result"))
-    made = table(*tenants, "Id", state, "Task", "Cadence", zone, *times, "Why")
+    state, zone, next_run = (Column(name, no_wrap=True) for name in ("State", "Zone", "Next run"))
+    made = table(*tenants, "Id", state, "Task", "Cadence", zone, next_run, "Last result", "Why")
     for record in records:
         made.add_row(
             *(text(record.tenant or "-") for _ in tenants),
@@ -110,7 +110,7 @@ def _print_wide(records: Sequence[Record], now: datetime) -> None:
             text(cadence_in_words(record.cadence)),
             text(cells.zone_name(record.cadence) or "-"),
             cells.next_run(record, now),
-            cells.last_result(record, now),
+            cells.last_result(record, now, ", "),
             text(_why(record)),
         )
     print_table(made)
@@ -118,13 +118,14 @@ def _print_wide(records: Sequence[Record], now: datetime) -> None:
 
 def _print_narrow(records: Sequence[Record], now: datetime) -> None:
     """The tenant goes under the id, the zone with the cadence, and the reasons below the table."""
-    made = table("Id", Column("State", no_wrap=True), "Cadence", Column("Next run", max_width=11), "Last result")
+    made = table("Id", Column("State", no_wrap=True), "Cadence", "Next run", "Last result")
     for record in records:
         name = text(record.id, "bold")
         if record.tenant is not None:
             name = name + "\n" + text(f"of {record.tenant}", "not bold dim")
         cadence = text(cells.cadence_with_zone(record.cadence))
-        made.add_row(name, cells.state(record), cadence, cells.next_run(record, now), cells.last_result(record, now))
+        times = cells.next_run(record, now), cells.last_result(record, now, "\n")
+        made.add_row(name, cells.state(record), cadence, *times)
     print_table(made)
     print_reasons(records, "Why")
 

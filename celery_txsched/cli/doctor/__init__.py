@@ -43,7 +43,8 @@ def doctor(timeout: timedelta | None, limit: int, strict: bool, as_json: bool) -
     usage = survey(app, store, limit)
     fleet = ask_workers(app, timeout or _TIMEOUT)
     findings = [*store_checks.findings(store, found), *task_checks.findings(app, usage, fleet, found.workers)]
-    findings.sort(key=lambda each: each.severity != "error")
+    # Errors first, and causes before the failures that they may explain.
+    findings.sort(key=lambda each: (each.severity != "error", each.code == "failing"))
     is_ok = not any(strict or each.severity == "error" for each in findings)
     if as_json:
         report = {"ok": is_ok, "findings": findings, "examined": usage.examined, "complete": usage.is_complete}
