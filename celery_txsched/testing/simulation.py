@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
@@ -35,12 +35,11 @@ def simulating(url: str) -> Iterator[Simulation]:
     with Redis.from_url(url) as redis:
         redis.flushdb()
     simulation = Simulation(url)
-    with (
-        isolated(lambda: simulation.now, simulation._worker.receive),
-        redirected(simulation._store_for),
-        closing(simulation),
-    ):
-        yield simulation
+    with isolated(lambda: simulation.now, simulation._worker.receive), redirected(simulation._store_for):
+        try:
+            yield simulation
+        finally:
+            simulation._close()
 
 
 class Simulation:
@@ -95,7 +94,7 @@ class Simulation:
         finally:
             self._is_advancing = False
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._running is not None:
             self._running[1].close()
         for store in self._stores.values():
