@@ -2,11 +2,12 @@
 
 from tests.support.cluster import Cluster
 from tests.support.rabbitmq import RabbitMQ
-from tests.support.redis_alone import PlainRedis, SecuredRedis, SocketRedis, TlsRedis, Valkey
+from tests.support.redis_alone import OldestRedis, PlainRedis, SecuredRedis, SocketRedis, TlsRedis, Valkey
 from tests.support.sentinel import Sentinels
 
 __all__ = [
     "Cluster",
+    "OldestRedis",
     "PlainRedis",
     "RabbitMQ",
     "SecuredRedis",

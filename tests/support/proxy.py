@@ -3,13 +3,16 @@
 import contextlib
 import socket
 import threading
+import time
 
 
 class Proxy:
-    """Forwards ``.port`` to a port on loopback. ``target_port`` may be changed at any time."""
+    """Forwards ``.port`` to a port on loopback. ``target_port`` and ``delay`` may be changed at any time."""
 
     def __init__(self, target_port):
         self.target_port = target_port
+        # Seconds for which each read is held, both ways.
+        self.delay = 0
         self.accepted = 0
         self.swallowed = threading.Event()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
@@ -93,6 +96,8 @@ class Proxy:
     def _pump(self, pair, source, forward):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                if self.delay:
+                    time.sleep(self.delay)
                 self._flowing.wait()
                 if not pair.silent:
                     forward(pair, data)

@@ -146,17 +146,24 @@ class Valkey(PlainRedis):
         super().__init__(*extra_args, executable=valkey_executable())
 
 
+class OldestRedis(PlainRedis):
+    def __init__(self, *extra_args):
+        super().__init__(*extra_args, executable=_from_conda_forge("redis-6.2", "redis-server", "=6.2"))
+
+
 def valkey_executable():
-    """From the PATH, or else installed once from conda-forge."""
-    if found := shutil.which("valkey-server"):
-        return found
-    prefix = TOOLS / "valkey"
-    executable = prefix / "bin" / "valkey-server"
+    return shutil.which("valkey-server") or _from_conda_forge("valkey", "valkey-server")
+
+
+def _from_conda_forge(directory, program, version=""):
+    """Installed once, under .tools/."""
+    prefix = TOOLS / directory
+    executable = prefix / "bin" / program
     TOOLS.mkdir(exist_ok=True)
-    with (TOOLS / "valkey.lock").open("w") as lock:
+    with (TOOLS / f"{directory}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel test processes share the one installation.
         if not executable.exists():
-            assert shutil.which("micromamba"), "Put valkey-server on the PATH, or micromamba to install it."
+            assert shutil.which("micromamba"), f"Install micromamba, or put {program}{version} at {executable}."
             create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-            subprocess.run([*create, "--override-channels", "-c", "conda-forge", "valkey-server"], check=True)
+            subprocess.run([*create, "--override-channels", "-c", "conda-forge", program + version], check=True)
     return str(executable)

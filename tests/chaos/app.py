@@ -1,0 +1,50 @@
+"""The Celery app of every beat, worker and client in a chaos run. It is copied into place as `tasks`."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import time_machine
+from app_base import app, record
+from celery import signals
+
+from celery_txsched import current_occurrence
+
+_clock = time_machine.travel(time.time()).start()
+true_time = time_machine.escape_hatch.time.time
+_trap = None
+
+
+def _take_orders(*_):
+    """The fleet writes this file, and sends SIGURG to a running process."""
+    global _trap
+    orders = json.loads(Path("orders.json").read_text()) if os.path.exists("orders.json") else {}
+    _trap = orders.get("trap")
+    _clock.move_to(true_time() + orders.get("skew", 0))
+    time.time()  # The moved clock only starts to run once it is read.
+
+
+signal.signal(signal.SIGURG, _take_orders)
+_take_orders()
+
+
+@signals.before_task_publish.connect
+def _publishing(headers, **_):
+    global _trap
+    record("publish", at=true_time(), key=headers["id"])
+    if _trap:
+        name, _trap = _trap, None
+        record("trapped", at=true_time(), key=headers["id"])
+        os.kill(os.getpid(), signal.Signals[name])
+
+
+@app.task(bind=True, ignore_result=True)
+def work(self, name, version, seconds=0, retries_once=False):
+    occurrence = current_occurrence()
+    times = occurrence and {"due": occurrence.due_at.timestamp(), "fired": occurrence.fired_at.timestamp()}
+    record("start", at=true_time(), name=name, version=version, **(times or {}))
+    time.sleep(seconds)
+    if retries_once and not self.request.retries:
+        raise self.retry(countdown=0)

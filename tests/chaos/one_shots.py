@@ -1,0 +1,59 @@
+"""Accounting for a one-shot. Each call carries a new version, and at most one version of an id may ever run."""
+
+from tests.chaos.evidence import TICK, check_pauses
+
+
+def check_one_shot(evidence, verdict, name):
+    calls, starts = evidence.calls[name], evidence.starts[name]
+    placed = {call["version"]: call for call in calls if call["action"] == "once"}
+    may_run, is_owed = _expectation(calls)
+    job = calls[0]
+
+    for start in starts:
+        if start["version"] not in may_run:
+            verdict.blame("after cancel", name, f"version {start['version']} ran, though cancelled or replaced")
+        if start["at"] < placed[start["version"]]["due"] - TICK:
+            verdict.blame("early", name, f"it ran {placed[start['version']]['due'] - start['at']:.3f} s early")
+        check_pauses(evidence, verdict, name, start)
+    for _ in range(evidence.extra_starts(starts, job["on_crash"])):
+        verdict.blame("doubled", name, f"it started {len(starts)} times")
+
+    # Even a cancel that comes too late stops retries and reruns.
+    may_continue = not any(call["action"] == "cancel" for call in calls)
+    if starts:
+        fate = "ran"
+        if job["retries_once"] and may_continue and not any(start["retries"] for start in starts):
+            fate = "ran" if _retry_is_excused(evidence, name) else "lost"
+    elif not is_owed:
+        fate = "withdrawn"
+    else:
+        is_owed_a_rerun = job["on_crash"] == "rerun" and may_continue
+        died = evidence.died_with_its_worker(evidence.history_of(name), is_owed_a_rerun=is_owed_a_rerun)
+        fate = "died with its worker" if died else "lost"
+    verdict.fates[fate] += 1
+    if fate == "lost":
+        verdict.blame("lost", name, "its retry never ran" if starts else "it never ran")
+
+
+def _expectation(calls):
+    """The versions that may run, and whether one of them must. A call without an answer may have been stored."""
+    may_run, is_owed = set(), False
+    for call in calls:
+        action, answer = call["action"], call["answer"]
+        if action == "once" and answer == "unknown":
+            may_run.add(call["version"])
+        elif action == "once" and answer == "spent":
+            is_owed = True
+        elif action == "once":
+            may_run, is_owed = {call["version"]}, True
+        elif action == "cancel" and answer is True:
+            may_run, is_owed = set(), False
+        elif action == "cancel" and answer == "unknown":
+            is_owed = False
+    return may_run, is_owed
+
+
+def _retry_is_excused(evidence, name):
+    lines = evidence.history_of(name)
+    # Celery fails a task whose retry the broker refuses.
+    return any(line.status == "failed" for line in lines) or evidence.died_with_its_worker(lines, is_owed_a_rerun=False)

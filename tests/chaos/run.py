@@ -1,0 +1,125 @@
+"""One chaos run, from starting the fleet to the verdict."""
+
+import math
+import pickle
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from random import Random
+
+from tests.chaos.checker import check, dossier
+from tests.chaos.evidence import Evidence, Line, Verdict
+from tests.chaos.faults import strike
+from tests.chaos.fleet import RUN_LEASE, Fleet
+from tests.chaos.plan import KINDS, plan
+from tests.chaos.workload import split_name, stories
+
+NODES = ("beat1", "beat2", "prefork1", "prefork2", "threads1", "client1", "client2")
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    entries: list
+    report: str
+
+    @property
+    def is_clean(self):
+        return not any(self.verdict.counts.values())
+
+
+def run(directory, *, seed, occurrences, faults, seconds, nodes=NODES, kinds=tuple(KINDS), patch="", patience=60):
+    """After the last call and fault, the fleet may work for as long as it makes progress every `patience` seconds."""
+    began = time.monotonic()
+    planned = plan(Random(f"faults {seed}"), faults, seconds, nodes, kinds)
+    work = list(stories(Random(f"work {seed}"), occurrences, seconds))
+    with Fleet(directory, nodes, patch=patch) as fleet:
+        origin = start_clients(fleet, work)
+        _inflict(fleet, planned, origin)
+        await_clients(fleet, seconds)
+        drain(fleet, patience)
+        entries = fleet.ledger.entries()
+        evidence = Evidence(entries, lambda name: _history(fleet, name), RUN_LEASE)
+        verdict = check(evidence)
+        assert verdict.fates.total() == occurrences, f"The checker saw {verdict.fates} of {occurrences} occurrences."
+        return Outcome(verdict, entries, _report(seed, evidence, verdict, entries, time.monotonic() - began))
+
+
+def start_clients(fleet, work):
+    clients = [node for name, node in fleet.nodes.items() if name.startswith("client")]
+    origin = time.time() + 0.5
+    for number, client in enumerate(clients):
+        calls = sorted((call for story in work[number :: len(clients)] for call in story), key=lambda call: call.at)
+        draft = client.process.cwd / "calls.draft"
+        draft.write_bytes(pickle.dumps((origin, calls)))
+        draft.replace(draft.with_suffix(".pickle"))
+    return origin
+
+
+def await_clients(fleet, seconds):
+    for name, node in fleet.nodes.items():
+        if name.startswith("client"):
+            node.process.wait_for_log("<client done>", timeout=120 + 4 * seconds)
+
+
+def drain(fleet, patience):
+    least, progress_at = math.inf, time.monotonic()
+    while least and time.monotonic() - progress_at < patience:
+        for name in fleet.nodes:
+            fleet.supervise(name)
+        if (backlog := fleet.backlog()) < least:
+            least, progress_at = backlog, time.monotonic()
+        time.sleep(0.25)
+    time.sleep(1)  # A worker may still hold a duplicate.
+
+
+def _inflict(fleet, planned, origin):
+    def afflict(target):
+        for fault in planned:
+            if fault.target == target:
+                for _ in range(max(round((origin + fault.at - time.time()) / 0.1), 2)):
+                    time.sleep(0.1)
+                    fleet.supervise(target)
+                strike(fleet, fault)
+
+    targets = {fault.target for fault in planned}
+    with ThreadPoolExecutor(len(targets) or 1) as threads:
+        list(threads.map(afflict, targets))
+
+
+def _history(fleet, name):
+    tenant, schedule_id = split_name(name)
+    return [
+        Line(
+            each.key,
+            each.status,
+            each.due_at.timestamp(),
+            each.started_at and each.started_at.timestamp(),
+            each.finished_at.timestamp() if each.finished_at else math.inf,
+            each.worker,
+        )
+        for each in fleet.schedules.tenant(tenant).history(schedule_id)
+    ]
+
+
+def _report(seed, evidence, verdict, entries, seconds):
+    def listed(counts):
+        return ", ".join(f"{count:,} {what}" for what, count in counts.items())
+
+    events = Counter(entry["event"] for entry in entries)
+    answers = Counter(f"{entry['action']} {entry['answer']}" for entry in entries if entry["event"] == "call")
+    lines = []
+    for kind, found in verdict.findings.items():
+        for name, why in found[:5]:
+            lines += [f"{kind}: {name}: {why}", dossier(evidence, name)]
+    lines += [
+        f"Faults: {listed(Counter(sorted(fault['kind'] for fault in evidence.faults)))}",
+        f"Messages: {events['publish']:,} published, {events['drop']:,} dropped, {events['repeat']:,} repeated",
+        f"Workers that exited by themselves, and were started again: {events['exit']}",
+        f"Answers: {listed(dict(sorted(answers.items())))}",
+        f"Occurrences: {listed(dict(verdict.fates.most_common()))}",
+        f"Seed {seed}, {verdict.fates.total():,} occurrences, {events['fault']} faults, {seconds:.0f} s: "
+        + listed(verdict.counts),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,51 @@
+"""Short chaos runs: one that must be clean, and two that must not be, with a safeguard taken out of the app."""
+
+import pytest
+
+from tests.chaos.plan import KINDS
+from tests.chaos.run import run
+
+pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]
+
+FEWEST_NODES = ("beat1", "threads1", "client1")
+NO_GUARD = """
+from celery_txsched.worker import guard
+guard._trace = lambda task, tracer, *call: tracer(*call)
+"""
+NO_RESENDING = """
+from celery_txsched.beat.evidence import Evidence
+Evidence.seems_lost = lambda *_: False
+"""
+
+
+def keys_of(outcome, event):
+    return {entry["key"] for entry in outcome.entries if entry["event"] == event}
+
+
+def test_the_promises_hold_under_every_kind_of_fault(tmp_path):
+    nodes = ("beat1", "beat2", "prefork1", "threads1", "client1")
+    outcome = run(tmp_path, seed=1, occurrences=1000, faults=len(KINDS), seconds=20, nodes=nodes)
+    assert outcome.is_clean, outcome.report
+    assert {entry["kind"] for entry in outcome.entries if entry["event"] == "fault"} == set(KINDS)
+    assert outcome.verdict.fates["ran"] > 300, outcome.report
+
+
+def test_without_the_guard_the_checker_counts_doubles(tmp_path):
+    outcome = sabotaged(tmp_path, NO_GUARD, "repeat messages")
+    repeated = keys_of(outcome, "repeat")
+    names = {entry["name"] for entry in outcome.entries if entry["event"] == "start" and entry["task_id"] in repeated}
+    assert names & {name for name, _ in outcome.verdict.findings["doubled"] if "once" in name}, outcome.report
+
+
+def test_without_resending_the_checker_counts_losses(tmp_path):
+    outcome = sabotaged(tmp_path, NO_RESENDING, "drop messages")
+    lost = [name for name, _ in outcome.verdict.findings["lost"]]
+    dropped = {entry["name"] for entry in outcome.entries if entry["event"] == "drop"}
+    assert dropped & set(lost), outcome.report
+    assert outcome.verdict.counts["doubled"] == 0
+
+
+def sabotaged(directory, patch, kind):
+    # Such a fleet never finishes its work, so there is little point in waiting.
+    size = {"occurrences": 200, "faults": 3, "seconds": 2, "patience": 3}
+    return run(directory, seed=1, nodes=FEWEST_NODES, kinds=[kind], patch=patch, **size)
