@@ -10,6 +10,12 @@ from tests.support.world import START, kill
 CLAIM_TIMEOUT = 5
 
 
+@pytest.fixture
+def world(make_world):
+    """No lease ends here, as that would commit the occurrence by another road."""
+    return make_world(txsched_run_lease=10**6, txsched_retry_base=70)
+
+
 def every_minute(world, *args, **policy):
     return world.schedules.recurring(
         "a", world.job.s(*args), every=60, initial_delay=0, **{"overlap": "allow", **policy}
@@ -41,8 +47,7 @@ def test_a_slot_that_falls_due_before_the_commit_is_not_lost(world, committer):
     assert slots(world) == [0, 60]
 
 
-def test_a_retry_renews_the_mark_so_one_outage_gives_one_run(make_world):
-    world = make_world(txsched_retry_base=70)
+def test_a_retry_renews_the_mark_so_one_outage_gives_one_run(world):
     every_minute(world)
     world.beat.refusal = "down"
     world.fire()
@@ -51,8 +56,7 @@ def test_a_retry_renews_the_mark_so_one_outage_gives_one_run(make_world):
     assert slots(world) == [0] and world.starts() == [70]
 
 
-def test_a_retry_only_commits_if_the_refused_message_got_through(make_world):
-    world = make_world(txsched_retry_base=70)
+def test_a_retry_only_commits_if_the_refused_message_got_through(world):
     every_minute(world)
     world.beat.after_publish = kill
     world.fire()
@@ -122,6 +126,17 @@ def test_a_run_opened_by_a_dead_beat_is_still_published_after_a_new_cadence(worl
     assert world.schedules.get("a").run_count == 2
 
 
+def test_a_new_cadence_commits_first_and_so_sees_the_next_slot_as_due(world):
+    every_minute(world)
+    world.beat.after_publish = kill
+    world.fire()
+    world.begin(world.take()[0])
+    world.advance(70)
+    world.schedules.recurring("a", world.job, every=100, overlap="allow")
+    world.run(100)
+    assert slots(world) == [0, 60, 170]
+
+
 @pytest.mark.parametrize("kind", ["once", "every", "delay"])
 def test_next_in_the_due_instant_takes_a_fresh_key(world, kind):
     if kind == "once":
@@ -187,4 +202,4 @@ def test_a_pause_keeps_a_refusal_and_no_unsent_runs_pile_up(world):
     world.run(600)
     assert world.statuses("a") == ["queued"]
     paused = world.schedules.pause("a")
-    assert (paused.attempt, paused.last_error, paused.next_due_at) == (5, "no such queue", START)
+    assert (paused.attempt, paused.last_error, paused.next_due_at) == (4, "no such queue", START)
