@@ -1,0 +1,1 @@
+"""From the sections' figures to the tables and the chart."""

@@ -1,0 +1,138 @@
+"""The figures behind the targets. Each part is left out if its section has not been run."""
+
+from collections.abc import Iterator
+
+from benchmarks.contenders import DJANGO, KINDS, REDBEAT, STOCK, TXSCHED
+from benchmarks.report.markdown import Results, number, table
+from benchmarks.report.targets import SCALED, STEPS
+
+NAMES = {"ours": TXSCHED.name, "redbeat": REDBEAT.name, "stock": STOCK.name, "django": DJANGO.name}
+
+# A label, where its figures are, and where those of RedBeat in the same conditions are.
+_BURSTS = [
+    ("**celery-txsched, recurring**", ("burst", "ours"), ("peers", "redbeat")),
+    ("RedBeat, recurring", ("peers", "redbeat"), None),
+    ("Stock beat, recurring", ("peers", "stock"), None),
+    ("django-celery-beat, recurring", ("peers", "django"), None),
+    ("**celery-txsched, one-shots**", ("burst", "ours_one_shots"), ("peers", "redbeat_one_shots")),
+    ("RedBeat, one-shots", ("peers", "redbeat_one_shots"), None),
+    ("No scheduler: Celery's batched publish of ready messages", ("burst", "limit"), ("peers", "redbeat")),
+    ("No scheduler: batched `apply_async`", ("burst", "apply_async"), ("peers", "redbeat")),
+    ("**celery-txsched, two beats on one store**", ("two-beats", "ours"), ("peers", "redbeat")),
+    ("**celery-txsched on Celery 5.5**", ("celery55", "ours"), ("celery55", "redbeat")),
+    ("RedBeat on Celery 5.5", ("celery55", "redbeat"), None),
+    ("**celery-txsched to RabbitMQ**, confirmed", ("rabbitmq", "ours"), ("rabbitmq", "redbeat")),
+    ("RedBeat to RabbitMQ, unconfirmed", ("rabbitmq", "redbeat"), None),
+]
+_CLUSTER_SIZES = 1, 3, 8
+_PERCENTILES = "p50_ms", "p95_ms", "p99_ms"
+_LATENESS = "Late by, p50 (ms)", "p95", "p99"
+
+
+def parts(results: Results) -> Iterator[str]:
+    if bursts := list(_burst_rows(results)):
+        yield "### Bursts"
+        yield table(["", "Due at once", "Messages a second", "Against RedBeat", "First message (ms)", "Runs"], bursts)
+    for name, part in _PARTS.items():
+        if name in results:
+            yield from part(results[name])
+
+
+def _burst_rows(results: Results) -> Iterator[list[str | float]]:
+    for label, (section, key), rival in _BURSTS:
+        if section in results:
+            own = results[section][key]
+            is_compared = rival is not None and rival[0] in results
+            ratio = f"{number(own['per_second'] / results[rival[0]][rival[1]]['per_second'])} ×" if is_compared else ""
+            yield [label, own["size"], own["per_second"], ratio, own.get("first_ms", ""), own["runs"]]
+
+
+def _backlog(section: Results) -> Iterator[str]:
+    own = section["ours"]
+    yield (
+        f"With {number(own['size'])} one-shots due at once, the first message came after {number(own['first_ms'])} ms. "
+        f"While that backlog lasted, {number(own['probes'])} one-shots of another tenant fell due, "
+        f"and the slowest was {number(own['longest_wait_ms'])} ms late."
+    )
+
+
+def _steady(section: Results) -> Iterator[str]:
+    yield f"### 100 a second, from {number(section['ours']['size'])} recurring schedules"
+    labels = {key: f"{name}, 10 ms apart" for key, name in NAMES.items()}
+    labels |= {f"{key}_together": f"{NAMES[key]}, together on the second" for key in ("ours", "redbeat")}
+    columns = "cpu_percent", "redis_percent", *_PERCENTILES
+    rows = ([label, *(section[key][column] for column in columns)] for key, label in labels.items())
+    yield table(["", "Beat's CPU (% of a core)", "Redis's", *_LATENESS], rows)
+
+
+def _latency(section: Results) -> Iterator[str]:
+    own = section["ours"]
+    yield "### A new one-shot, to an idle broker"
+    yield table(["One-shots", *_LATENESS], [[own["size"], *(own[name] for name in _PERCENTILES)]])
+
+
+def _worker(section: Results) -> Iterator[str]:
+    yield "### From due time to task start, at 50 a second"
+    rows = ([NAMES[key], *(section[key][name] for name in ("size", *_PERCENTILES))] for key in ("ours", "redbeat"))
+    yield table(["", "Runs", *_LATENESS], rows)
+
+
+def _create(section: Results) -> Iterator[str]:
+    yield f"### Creating {number(section['one-shot']['ours']['size'])} schedules"
+    rows = []
+    for kind in KINDS:
+        ours, theirs = section[kind]["ours"], section[kind]["redbeat"]
+        ratio = f"{number(ours['per_second'] / theirs['per_second'])} ×"
+        rows.append(
+            [kind.capitalize(), ours["per_second"], theirs["per_second"], ratio, ours["bytes"], theirs["bytes"]]
+        )
+    yield table(["", "A second", "RedBeat", "Against RedBeat", "Bytes each", "RedBeat"], rows)
+
+
+def _scale(section: Results) -> Iterator[str]:
+    few, many, commands = section["few"], section["many"], section["commands"]
+    yield "### A small store and a large one"
+    rows = [[what, few[key], many[key], f"{number(many[key] / few[key])} ×"] for key, what in SCALED.items()]
+    rows.append(["Redis's bytes per one-shot", few["bytes"], many["bytes"], ""])
+    yield table(["One-shots stored", number(few["size"]), number(many["size"]), "Growth"], rows)
+    yield "The longest Redis command in the large store, in ms:"
+    labels = {"small": "with small arguments", "large": "of 1 MiB each"}
+    rows = [
+        [f"{number(commands[key]['size'])} schedules {label}", *(commands[key][step] for step in STEPS)]
+        for key, label in labels.items()
+    ]
+    yield table(["", *STEPS], rows)
+
+
+def _guard(section: Results) -> Iterator[str]:
+    yield "### The guard"
+    columns = "guarded_round_trips", "plain_round_trips", "guarded_per_second", "plain_per_second"
+    rows = ([kind.capitalize(), *(round(section[kind][column], 2) for column in columns)] for kind in KINDS)
+    yield table(["", "Round trips per run", "Per plain task", "Empty runs a second, one child", "Plain tasks"], rows)
+
+    yield "### Where one Redis ends"
+    yield "Measured: the store's CPU per occurrence, in µs, with the broker on another Redis."
+    steps = "place_us", "fire_us", "run_us"
+    costs = {kind: [section[kind][step] for step in steps] for kind in KINDS}
+    yield table(["", "Placing", "Firing", "The guard"], ([kind.capitalize(), *costs[kind]] for kind in KINDS))
+    yield (
+        "**A calculation, not a measurement:** occurrences a second that would fill the one core on which each primary "
+        "runs commands. A one-shot is placed each time, and a recurring schedule only once. It assumes full batches, "
+        "enough beats and workers, and tenants spread evenly; one tenant never gets more than one primary. "
+        "It leaves out purging, persistence and replication, so plan for half."
+    )
+    totals = {"recurring": sum(costs["recurring"][1:]), "one-shot": sum(costs["one-shot"])}
+    heads = [f"Cluster of {size} primaries" if size > 1 else "One Redis" for size in _CLUSTER_SIZES]
+    rows = ([kind.capitalize(), *(size * 1e6 / totals[kind] for size in _CLUSTER_SIZES)] for kind in KINDS)
+    yield table(["", *heads], rows)
+
+
+_PARTS = {
+    "backlog": _backlog,
+    "steady": _steady,
+    "latency": _latency,
+    "worker": _worker,
+    "create": _create,
+    "scale": _scale,
+    "guard": _guard,
+}

@@ -1,0 +1,37 @@
+"""How much each section does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    repeats: int = 3
+    burst: int = 10_000
+    # Stock beat and django-celery-beat look at every entry for each message, so a full burst takes them minutes.
+    small_burst: int = 1_000
+    backlog: int = 100_000
+    steady_seconds: int = 6
+    latency_samples: int = 200
+    created: int = 10_000
+    worked: int = 2_000
+    few_stored: int = 1_000
+    many_stored: int = 1_000_000
+    passes: int = 15
+    large_payloads: int = 40
+
+
+FULL = Sizes()
+QUICK = Sizes(
+    repeats=1,
+    burst=300,
+    small_burst=50,
+    backlog=6_000,
+    steady_seconds=1,
+    latency_samples=20,
+    created=500,
+    worked=100,
+    few_stored=200,
+    many_stored=2_000,
+    passes=2,
+    large_payloads=3,
+)
