@@ -24,7 +24,7 @@ from celery_txsched.cli.lookup import checked_tenant, existing, named, not_found
 from celery_txsched.cli.terminal import print_json, say
 from celery_txsched.client.ids import known_id
 from celery_txsched.rules.record import Record
-from celery_txsched.rules.standing import is_declared
+from celery_txsched.rules.standing import is_declared, retry_at
 from celery_txsched.store import gauges, queries
 from celery_txsched.store.keys import address_of
 
@@ -55,14 +55,17 @@ def pause(schedule_id: str, note: str | None, tenant: str | None, as_json: bool)
 @json_option
 def resume(schedule_id: str, tenant: str | None, as_json: bool) -> None:
     """Resume a schedule, skipping the slots that it missed. If it is waiting to retry, retry now."""
-    was_paused = existing(current_store(), tenant, schedule_id).state == "paused"
+    before = existing(current_store(), tenant, schedule_id)
     schedules_of(tenant).resume(schedule_id)
     record, now = _afterwards(tenant, schedule_id)
     name = named(tenant, schedule_id)
     if as_json:
         print_json(cells.schedule_json(current_store(), record, now))
+    elif retry_at(before) is not None:
+        say(f"Retrying {name} now.")
     else:
-        say(f"Resumed {name}." if was_paused else f"{name} was not paused.", " ", next_run_sentence(record, now))
+        outcome = f"Resumed {name}." if before.state == "paused" else f"{name} was not paused."
+        say(f"{outcome} {next_run_sentence(record, now)}")
 
 
 @verb("cancel", "cancel account-expiry:37\ncancel report --tenant acme --yes")

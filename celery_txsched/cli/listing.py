@@ -23,7 +23,8 @@ from celery_txsched.store.store import Store
 
 _DEFAULT_ROWS = 200
 _ROWS_AT_ONCE = 1000
-_WIDE = 140
+_WIDE = 160
+_NARROW = 100
 
 
 @verb(
@@ -97,10 +98,17 @@ def _why(record: Record) -> str:
     return cells.clipped(cells.error_of(record) or record.note or "", 200)
 
 
+def _id_column(records: Sequence[Record], widest: int) -> Column:
+    """Ids get copied, so the other columns wrap first."""
+    needed = max(text(name).cell_len for record in records for name in ("Id", record.id, f"of {record.tenant or ''}"))
+    return Column("Id", width=min(needed, widest), overflow="fold")
+
+
 def _print_wide(records: Sequence[Record], now: datetime) -> None:
     tenants = ["Tenant"] if any(record.tenant for record in records) else []
     state, zone, next_run = (Column(name, no_wrap=True) for name in ("State", "Zone", "Next run"))
-    made = table(*tenants, "Id", state, "Task", "Cadence", zone, next_run, "Last result", "Why")
+    ids = _id_column(records, console().width // 4)
+    made = table(*tenants, ids, state, "Task", "Cadence", zone, next_run, "Last result", "Why")
     for record in records:
         made.add_row(
             *(text(record.tenant or "-") for _ in tenants),
@@ -118,12 +126,16 @@ def _print_wide(records: Sequence[Record], now: datetime) -> None:
 
 def _print_narrow(records: Sequence[Record], now: datetime) -> None:
     """The tenant goes under the id, the zone with the cadence, and the reasons below the table."""
-    made = table("Id", Column("State", no_wrap=True), "Cadence", "Next run", "Last result")
+    width = console().width
+    next_run = Column("Next run", max_width=9 if width < _NARROW else None, overflow="fold")
+    made = table(_id_column(records, width // 3), Column("State", no_wrap=True), "Cadence", next_run, "Last result")
     for record in records:
         name = text(record.id, "bold")
         if record.tenant is not None:
             name = name + "\n" + text(f"of {record.tenant}", "not bold dim")
-        cadence = text(cells.cadence_with_zone(record.cadence))
+        cadence = text(cadence_in_words(record.cadence))
+        if zone := cells.zone_name(record.cadence):
+            cadence = cadence + ", " + text(zone, "dim")
         times = cells.next_run(record, now), cells.last_result(record, now, "\n")
         made.add_row(name, cells.state(record), cadence, *times)
     print_table(made)

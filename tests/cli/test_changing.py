@@ -102,7 +102,7 @@ def test_resume_retries_a_refused_run_now(cli, world):
     world.fire()
     assert cli("list").line("a ") == "a failing job Once - retry in 30 s refused now The queue is full."
     world.beat.refusal = None
-    cli("resume", "a")
+    assert cli("resume", "a").out == "Retrying 'a' now.\n"
     world.work()
     assert world.starts() == [0]
 

@@ -63,6 +63,7 @@ def test_a_misspelt_task_is_found_before_it_is_due_and_before_it_is_deployed(exa
     assert finding["fix"].startswith("Did you mean 'job'?")
 
 
+@pytest.mark.filterwarnings("ignore::celery.exceptions.CDeprecationWarning")
 def test_queues_that_nobody_consumes_by_every_way_of_routing(examine, make_world):
     world = make_world(task_routes={"routed": {"queue": "by-route"}})
     routed = world.app.task(name="routed", shared=False)(nothing)
@@ -140,6 +141,18 @@ def test_a_failing_schedule(examine, world, fail_jobs):
     world.run(5)
     (finding,) = examine("failing")
     assert "no route to vendor" in finding["problem"] and "`txsched resume sync`" in finding["fix"]
+
+
+def test_a_one_shot_that_failed_is_a_warning_until_its_fix_is_applied(examine, cli, world, fail_jobs):
+    world.schedules.once("a", world.job.s(), after=0)
+    fail_jobs()
+    world.work()
+    (finding,) = examine("failing")
+    assert finding["severity"] == "warning" and "`txsched trigger a`" in finding["fix"]
+    world.during = None
+    cli("trigger", "a")
+    world.work()
+    assert examine("failing") == []
 
 
 def test_a_bad_declaration_is_a_finding(examine, world):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from celery_txsched.testing.server import RedisServer
 from tests.support.projects import Project
 
@@ -19,6 +21,7 @@ signals.worker_init.disconnect(worker._guard_worker)
 SCHEDULE = {"misspelt": {"task": "tasks.borken", "schedule": 0.5}, "broken": {"task": "tasks.broken", "schedule": 0.5}}
 
 
+@pytest.mark.timeout(300)
 def test_a_misspelt_task_a_failing_task_and_an_unguarded_worker_all_show(tmp_path, run_for, monkeypatch):
     monkeypatch.delenv("CELERY_BROKER_URL", raising=False)
     with RedisServer() as server, Project(tmp_path, broker_url=server.url) as project:

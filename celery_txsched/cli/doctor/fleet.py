@@ -12,6 +12,8 @@ from celery_txsched.client.reasons import reason_for
 
 _LONGEST_WAIT = 3600.0
 _CONNECT_TIMEOUT = 2.0
+# Closing a Redis connection waits for its last poll to end.
+_POLL = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def _connection(app: Celery, seconds: float) -> Any:
     """One that gives up on a broker that is down or frozen."""
     patience = seconds + _CONNECT_TIMEOUT
     options = {
-        "redis": {"socket_timeout": patience, "socket_connect_timeout": _CONNECT_TIMEOUT},
+        "redis": {"socket_timeout": patience, "socket_connect_timeout": _CONNECT_TIMEOUT, "polling_interval": _POLL},
         "amqp": {"read_timeout": patience, "write_timeout": patience},
     }.get(app.connection_for_write().transport.driver_type, {})
     return app.connection_for_write(connect_timeout=_CONNECT_TIMEOUT, transport_options={**options, "max_retries": 0})

@@ -11,6 +11,7 @@ from celery_txsched.cli.doctor.finding import Finding
 from celery_txsched.cli.lookup import command_for, named
 from celery_txsched.client.describe import duration_in_words
 from celery_txsched.client.health import MAX_LAG, Health
+from celery_txsched.rules.schedule import settled
 from celery_txsched.store import gauges, queries
 from celery_txsched.store.keys import FAILING_LABEL, address_of
 from celery_txsched.store.store import Store
@@ -84,7 +85,8 @@ def _failing(store: Store, health: Health) -> Iterator[Finding]:
         problem = f"{named(record.tenant, record.id)} is failing: {cells.clipped(cells.error_of(record), 200)}"
         waits = record.state == "paused" or any(run.is_refused for run in record.runs)
         again = command_for("resume" if waits else "trigger", record.tenant, record.id)
-        yield Finding("error", "failing", problem, f"Mend the cause, then try it with `{again}`; or cancel it.")
+        fix = f"Mend the cause, then try it with `{again}`; or {'delete' if settled(record) else 'cancel'} it."
+        yield Finding("warning" if settled(record) else "error", "failing", problem, fix)
     if health.failing > _MOST_NAMED:
         problem = f"{health.failing - _MOST_NAMED:,} more are failing."
-        yield Finding("error", "failing", problem, "See them with `txsched list --failing --all-tenants`.")
+        yield Finding("warning", "failing", problem, "See them with `txsched list --failing --all-tenants`.")
