@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from msgspec.structs import replace
 
 from celery_txsched.client.definitions import digest_of
@@ -74,11 +76,12 @@ def adopted(stored: Record | None, new: Record, act: Act, *, was_imported: bool)
     """Whatever has happened to a schedule here wins over the source."""
     if stored is None:
         if was_imported:
-            return None, ("kept", "It was imported before, and has been deleted or purged since.")
+            return None, ("kept", "It was imported before, and is not placed again.")
         return new, ("created", "")
     is_ours = stored.created_by == act.by
     is_same_code = is_declared(stored) and is_declared(new) and _gist(stored)[0] == _gist(new)[0]
-    if not stored.serial and not stored.has_edits and (is_ours or (is_same_code and not was_imported)):
+    is_retired = stored.declared is not None and not is_declared(stored)
+    if not (stored.serial or stored.has_edits or is_retired) and (is_ours or (is_same_code and not was_imported)):
         # Nothing has happened to it here, and the source may have gone on firing it since an earlier import.
         is_current = _gist(stored) == _gist(new) and _is_due_alike(stored, new, act)
         return (stored, ("kept", "")) if is_current else (new, ("updated", ""))
@@ -92,11 +95,17 @@ def adopted(stored: Record | None, new: Record, act: Act, *, was_imported: bool)
 
 
 def _gist(record: Record) -> tuple[object, ...]:
-    cadence = record.cadence.period if isinstance(record.cadence, Every) else record.cadence
+    cadence: object = record.cadence
+    if isinstance(cadence, Every):
+        cadence = cadence.period
+    elif isinstance(cadence, Custom):
+        cadence = cadence.last_run_at and datetime.fromisoformat(cadence.last_run_at)
     return record.declared.fingerprint if record.declared else record.digest, cadence, record.policy, record.state
 
 
 def _is_due_alike(stored: Record, new: Record, act: Act) -> bool:
+    if isinstance(new.cadence, Custom):
+        return True
     if new.next_due_at == act.now:
         return stored.next_due_at <= act.now
     return stored.next_due_at == new.next_due_at

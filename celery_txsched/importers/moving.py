@@ -13,12 +13,13 @@ from celery_txsched.errors import InvalidSchedule
 from celery_txsched.importers.adopting import adopted, declared_record, run_time_record
 from celery_txsched.importers.applying import BATCH_SIZE, Verdict, applied
 from celery_txsched.importers.entry import Entry
-from celery_txsched.importers.results import Result
+from celery_txsched.importers.results import Outcome, Result
 from celery_txsched.importers.twins import Twins, lacks
 from celery_txsched.rules.deploys import Declaration
 from celery_txsched.rules.record import Act, Record
+from celery_txsched.rules.schedule import settled
 from celery_txsched.rules.times import shown
-from celery_txsched.store import transfers
+from celery_txsched.store import queries, transfers
 from celery_txsched.store.store import Store
 
 _CLEANUP = "celery.backend_cleanup"
@@ -64,8 +65,9 @@ class Move:
     def _declared(self, declaration: Declaration, twins: list[Entry]) -> Iterator[Result]:
         schedule_id = declaration.definition.id
         leading = min(twins, key=lambda entry: (not entry.is_enabled, entry.name != schedule_id))
+        aliases = [entry.name for entry in twins if entry.name != schedule_id]
         try:
-            (result,) = self._write([(leading, declared_record(leading, declaration, self.act))])
+            (result,) = self._write([(leading, declared_record(leading, declaration, self.act))], aliases)
         except InvalidSchedule as error:
             result = Result(schedule_id, "left behind", str(error))
         for entry in twins:
@@ -76,23 +78,32 @@ class Move:
                 notes.append(f"The code's definition runs, without the entry's {', '.join(map(str, lacking))}.")
             if result.state == "paused" and not leading.is_enabled:
                 notes.append("It is paused, as it was disabled.")
-            outcome = result.outcome if result.outcome == "left behind" else "declared"
+            outcome: Outcome = result.outcome if result.outcome == "left behind" else "declared"
+            if entry.name != schedule_id and self._is_placed(entry.name):
+                outcome = "left behind"
+                notes.append("It is also a schedule of its own here, so it would fire twice. Cancel that one.")
             note = " ".join([*notes, result.note]).strip()
             yield replace(result, id=entry.name, outcome=outcome, note=note, before=_next_run(entry))
 
-    def _write(self, batch: Sequence[tuple[Entry, Record]]) -> list[Result]:
+    def _is_placed(self, schedule_id: str) -> bool:
+        record = queries.record_of(self._store, None, schedule_id)
+        return record is not None and record.created_by == self.act.by and not record.declared and not settled(record)
+
+    def _write(self, batch: Sequence[tuple[Entry, Record]], aliases: Sequence[str] = ()) -> list[Result]:
+        """``aliases`` are the source's other names for the one declared schedule in the batch."""
         if not batch:
             return []
         ids = [record.id for _, record in batch]
-        were_imported = transfers.were_imported(self._store, self._source, ids)
+        were_imported = transfers.were_imported(self._store, self._source, [*ids, *aliases])
+        is_known_by_alias = any(were_imported[len(ids) :])
 
         def rule(n: int, stored: Record | None, _: datetime) -> tuple[Record | None, Verdict]:
-            return adopted(stored, batch[n][1], self.act, was_imported=were_imported[n])
+            return adopted(stored, batch[n][1], self.act, was_imported=were_imported[n] or is_known_by_alias)
 
         results = applied(self._store, None, ids, rule, dry_run=self._dry_run)
         if not self._dry_run:
             carried = [result.id for result in results if result.outcome != "left behind"]
-            transfers.note_imported(self._store, self._source, carried)
+            transfers.note_imported(self._store, self._source, carried and [*carried, *aliases])
         return [
             replace(result, note=result.note or entry.note, before=_next_run(entry))
             for result, (entry, _) in zip(results, batch, strict=True)

@@ -52,7 +52,7 @@ def parsed(text: str) -> ScheduleLine | None:
     """None for a header."""
     data = _json_object(text)
     if FORMAT_KEY in data and "id" not in data:
-        if data[FORMAT_KEY] != EXPORT_FORMAT:
+        if data[FORMAT_KEY] not in (EXPORT_FORMAT, str(EXPORT_FORMAT)):
             raise UnreadableFile(
                 f"The export is in format {shown(data[FORMAT_KEY])}, and this release reads format {EXPORT_FORMAT}. "
                 "Upgrade celery-txsched."

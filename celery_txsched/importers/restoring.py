@@ -53,6 +53,7 @@ class Restore:
         settings, act = self._store.settings, Act(self._store.now(), author(), new_token())
         errors: list[str] = []
         first_seen: dict[bytes, int] = {}
+        number = 0
         try:
             for number, text in numbered_lines(file, max(_LEAST_LINE_LIMIT, 16 * settings.max_payload)):
                 try:
@@ -71,6 +72,8 @@ class Restore:
                 if len(errors) == _MOST_ERRORS:
                     raise UnreadableFile(f"The lines after {number} were not checked.")
                 yield number
+            if not number:
+                raise UnreadableFile("The file is empty. Even an export of no schedules has a first line.")
         except UnreadableFile as error:
             errors.append(str(error))
         if errors:

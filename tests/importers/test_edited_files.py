@@ -1,10 +1,12 @@
 """Files that people have written or edited."""
 
 import json
+import re
 
 import pytest
 
 from tests.importers.conftest import command, export_of, imported, lines_of
+from tests.support.apps import ROOT
 
 GOOD = '{"id": "café", "task": "job", "every": 60, "args": ["é"]}'
 
@@ -25,6 +27,11 @@ def test_a_few_keys_are_enough(make_world):
     assert report["counts"] == {"created": 5}
     assert world.starts() == [10, 45, 60, 90, 120]
     assert world.schedules.recurring("every", world.job.s(), every=45, max_runs=2).outcome == "spent"
+
+
+def test_the_manuals_lines_can_be_imported(world):
+    sample = re.search(rb"```json\n(.*?)```", (ROOT / "docs" / "export.md").read_bytes(), re.DOTALL)[1]
+    assert imported(world, sample)["counts"] == {"created": 3}
 
 
 @pytest.mark.parametrize(
@@ -82,8 +89,9 @@ def test_each_bad_line_is_reported_before_anything_is_written(make_world):
         (GOOD.encode("cp1252"), "Line 1: column 12 is not UTF-8"),
         (b'{"txsched_export": 2}\n' + GOOD.encode(), "Upgrade celery-txsched"),
         (b"junk\n" * 10_000, "after 20 were not checked"),
+        (b"\n", "The file is empty"),
     ],
-    ids=["legacy encoding", "newer", "junk"],
+    ids=["legacy encoding", "newer", "junk", "empty"],
 )
 def test_unreadable_files(world, text, cause):
     result = command(world, "import", "-", input=text)

@@ -206,6 +206,19 @@ def test_a_disabled_entry_pauses_its_declaration_even_after_that_has_fired(make)
     assert len(world.ran) == 1
 
 
+def test_an_entry_that_is_declared_after_its_import_does_not_repeat_a_slot(world):
+    save(world, "old name", schedule(3600), ago=DAY, args=["x"])
+    moved(world, "redbeat")
+    world.run(0)
+    periodic(every=3600, id="new name", args=["x"])(world.job)
+    beat = world.new_beat()
+    assert "Cancel that one" in moved(world, "redbeat", status=1)["old name"]["note"]
+    world.work(beat)
+    assert names_run(world) == ["x"]
+    world.schedules.cancel("old name")
+    assert moved(world, "redbeat")[None] == {"declared": 1}
+
+
 def test_a_source_that_is_not_there_is_an_error(world, monkeypatch):
     result = command(world, "import", "--from", "redbeat")
     assert result.exit_code == 2 and "redbeat_key_prefix" in result.stderr
