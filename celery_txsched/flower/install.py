@@ -37,7 +37,7 @@ def install() -> None:
     if isinstance(urls.settings.get("template_loader"), _Templates):
         return
     urls.settings["template_loader"] = _Templates(urls.settings["template_path"])
-    # First, to come before Flower's own /metrics, /static and catch-all. Ids and tenants travel in the query:
+    # First, to come before Flower's own /metrics and catch-all. Ids and tenants travel in the query:
     # browsers and proxies rewrite the slashes and dots of a path.
     urls.handlers[:0] = [
         url(r"/schedules", pages.Overview, name="schedules"),
@@ -48,5 +48,5 @@ def install() -> None:
         url(r"/api/schedules/timeline", api.Timeline),
         url(r"/api/schedules/(pause|resume|trigger|cancel)", api.Action),
         url(r"/metrics", metrics.Metrics),
-        url(r"/static/txsched/(.*)", StaticFileHandler, {"path": pages.STATIC}),
+        url(r"/schedules/static/(.*)", StaticFileHandler, {"path": pages.STATIC}, name="schedules_static"),
     ]

@@ -67,7 +67,7 @@ class _Page(Handler):
 
     def asset(self, name: str) -> str:
         version = StaticFileHandler.get_version({"static_path": STATIC}, name) or ""
-        return f"{self.settings['static_url_prefix']}txsched/{name}?v={version[:16]}"
+        return f"{self.reverse_url('schedules_static', name)}?v={version[:16]}"
 
 
 class Overview(_Page):

@@ -6,12 +6,14 @@
   const page = document.getElementById("tx-page");
   const dialog = document.getElementById("tx-dialog");
   const part = (name) => document.getElementById(`tx-dialog-${name}`);
+  const note = dialog.querySelector("input");
   const REFRESH_MS = 3000;
+  const MOST_NOTE_BYTES = 500;
 
   const ACTIONS = {
     pause: {
       confirm: "Pause",
-      warning: "Runs that have not started are withdrawn. What falls due while it is paused is not made up for.",
+      warning: "Runs that have not started are withdrawn. On resume, missed slots are skipped; an overdue one-shot runs.",
       takesNote: true,
       report: () => "is paused.",
     },
@@ -42,13 +44,13 @@
 
   // Resolves to the note, or to null if the user went back.
   function confirmed(action, name) {
-    const note = dialog.querySelector("input");
     part("title").textContent = `${action.confirm} ${name}?`;
     part("text").textContent = action.warning;
     part("note").hidden = !action.takesNote;
     part("go").textContent = action.confirm;
     part("go").className = `btn btn-${action.style || "primary"}`;
     note.value = dialog.returnValue = "";
+    note.setCustomValidity("");
     dialog.showModal();
     return new Promise((resolve) => {
       dialog.onclose = () => resolve(dialog.returnValue === "go" ? note.value : null);
@@ -63,14 +65,14 @@
     const action = ACTIONS[verb];
     const named = new URLSearchParams(query);
     const name = `“${named.get("id")}”` + (named.has("tenant") ? ` of ${named.get("tenant")}` : "");
-    const note = action.confirm ? await confirmed(action, name) : "";
-    if (note === null) return;
+    const text = action.confirm ? await confirmed(action, name) : "";
+    if (text === null) return;
     button.disabled = true;
     try {
       const response = await fetch(absolute(`${settings.api}/${action.route || verb}?${query}`), {
         method: "POST",
         headers: { "X-XSRFToken": settings.xsrf },
-        body: new URLSearchParams({ note }),
+        body: new URLSearchParams({ note: text }),
       });
       const answer = await response.json();
       toast(response.ok ? `${name} ${action.report(answer)}` : answer.error, response.ok ? "success" : "danger");
@@ -121,6 +123,10 @@
   page.addEventListener("click", (event) => {
     const button = event.target.closest("[data-action]");
     if (button) perform(button);
+  });
+  note.addEventListener("input", () => {
+    const isTooLong = new Blob([note.value]).size > MOST_NOTE_BYTES;
+    note.setCustomValidity(isTooLong ? `A note holds at most ${MOST_NOTE_BYTES} bytes. Shorten it.` : "");
   });
   part("back").addEventListener("click", () => dialog.close());
   if ("refresh" in settings) setTimeout(keepFresh, REFRESH_MS);

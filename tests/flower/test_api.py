@@ -1,0 +1,118 @@
+"""The shapes and errors of /api/schedules, and the series on /metrics."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+JSON = {"Content-Type": "application/json"}
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_reads(world, site):
+    acme = world.schedules.tenant("acme")
+    acme.recurring("report", world.job.s(7, full=True), cron="0 9 * * MON", time_zone="Asia/Tokyo", grace=90)
+    key = acme.trigger("report").key
+    world.work()
+
+    shown = site.get("/api/schedules/show", id="report", tenant="acme").json
+    schedule = shown["schedule"]
+    assert site.get("/api/schedules", tenant="acme").json == {
+        "schedules": [schedule],
+        "next": None,
+        "match": "substring",
+    }
+    assert (schedule["args"], schedule["kwargs"], schedule["policy"]["grace"]) == ([7], {"full": True}, 90)
+    assert (schedule["cadence"]["kind"], schedule["cadence"]["description"]) == ("cron", "At 09:00, on Monday")
+    assert shown["upcoming"][:2] == ["2027-01-11T00:00:00.000Z", "2027-01-18T00:00:00.000Z"]
+    assert [(run["key"], run["status"]) for run in shown["history"]] == [(key, "succeeded")]
+    assert [change["action"] for change in shown["changes"]] == ["created"]
+    health = site.get("/api/schedules/health").json
+    assert (health["lag"], len(health["beats"]), health["counts"]["succeeded"]) == (0, 1, 1)
+
+
+def test_actions(world, site):
+    world.schedules.recurring("report", world.job, every=60)
+    body = json.dumps({"id": "report", "tenant": None, "note": "for the migration"})
+    assert site.post("/api/schedules/pause", headers=JSON, body=body).json["schedule"]["note"] == "for the migration"
+    world.run(120)
+    assert world.ran == []
+
+    assert site.post("/api/schedules/resume", id="report").json["schedule"]["state"] == "active"
+    run = site.post("/api/schedules/trigger", id="report").json["run"]
+    assert site.post("/api/schedules/trigger", id="report").json["run"]["status"] == "skipped"
+    world.work()
+    assert [ran.occurrence.key for ran in world.ran] == [run["key"]]
+
+    assert site.post("/api/schedules/cancel", id="report").json == {"cancelled": True}
+    assert site.post("/api/schedules/cancel", id="report").json == {"cancelled": False}
+    assert site.post("/api/schedules/resume", id="report").status == 409
+
+
+def test_mistakes_are_explained_and_change_nothing(world, site):
+    before = world.schedules.recurring("report", world.job, every=60).schedule
+    bodies = (
+        "{",
+        "[]",
+        '{"id": 7}',
+        '{"id": "\\ud800"}',
+        "[" * 60_000,
+        json.dumps({"id": "report", "note": "x" * 70_000}),
+    )
+    for reply, status, words in [
+        (site.get("/api/schedules/show"), 400, "No schedule is named"),
+        (site.get("/api/schedules/show?id=%ff"), 400, "not UTF-8"),
+        (site.get("/api/schedules", after="?!"), 400, "not a cursor"),
+        (site.get("/api/schedules", search="x" * 600), 400, "longer than 512 bytes"),
+        *[(site.get("/api/schedules", limit=limit), 400, "from 1 to 200") for limit in (0, 201, "ten", "9" * 5000)],
+        *[
+            (site.post(f"/api/schedules/{verb}", id="other"), 404, "no schedule 'other'")
+            for verb in ("pause", "cancel")
+        ],
+        (site.post("/api/schedules/pause", id="report", note="x" * 3000), 400, "is longer than"),
+        *[(site.post("/api/schedules/pause", headers=JSON, body=body), 400, "body can't be read") for body in bodies],
+    ]:
+        assert (reply.status, words in reply.json["error"]) == (status, True), reply.body
+    assert world.schedules.get("report") == before
+
+
+def test_metrics_count_what_happened_in_a_fixed_set_of_series(world, site):
+    at_first = site.get("/metrics").series
+    world.schedules.tenant("acme").once("twice", world.job, after=0)
+    world.fire()
+    (message,) = world.take()
+    assert [world.deliver(message), world.deliver(message)] == [True, False]
+    world.schedules.once("refused", world.job, after=0)
+    world.beat.refusal = "no"
+    world.fire()
+    world.schedules.once("overdue", world.job, after=0)
+    world.advance(3)
+
+    reply = site.get("/metrics")
+    assert reply.series.keys() == at_first.keys()
+    assert {name: value for name, value in reply.series.items() if value and name[-1] != "active"} == {
+        ("txsched_up",): 1,
+        ("txsched_live_beats",): 1,
+        ("txsched_lag_seconds",): 3,
+        ("txsched_due",): 1,
+        ("txsched_failing",): 1,
+        ("txsched_schedules", "finished"): 1,
+        ("txsched_runs_total", "succeeded"): 1,
+        ("txsched_refusals_total",): 1,
+        ("txsched_dropped_duplicates_total",): 1,
+    }
+    assert "flower_events_total" in reply.body
+
+
+@pytest.mark.parametrize("document", ["alerts.yml", "flower.md"])
+def test_the_docs_name_only_series_that_exist(site, document):
+    text = (DOCS / document).read_text()
+    if document == "alerts.yml":
+        text = " ".join(rule["expr"] for group in yaml.safe_load(text)["groups"] for rule in group["rules"])
+    else:
+        text = text.partition("## Metrics")[2].partition("\n## ")[0]
+    named, served = set(re.findall(r"txsched_\w+", text)), {name for name, *_ in site.get("/metrics").series}
+    assert named and named <= served
+    assert named == served or document == "alerts.yml"
