@@ -135,7 +135,7 @@ class Journal(Struct, frozen=True):
     closed: tuple[ClosedRun, ...] = ()
     history: tuple[ClosedRun, ...] = ()
     edits: tuple[Edit, ...] = ()
-    # (queue, sent_at) of a run that reached a worker: evidence against runs sent before it.
+    # (queue, opened_at) of a run that reached a worker: evidence against runs sent before that.
     delivered: tuple[str, datetime] | None = None
 
 

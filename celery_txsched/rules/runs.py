@@ -101,8 +101,9 @@ def without_run(record: Record, run: OpenRun, status: ClosedStatus, now: datetim
     if rest and all(other.phase == "held" for other in rest):
         rest = (replace(rest[0], phase="unsent", look_at=now), *rest[1:])
     record = with_line(replace(record, runs=rest), line_for(run, status, now, error))
-    if run.step is not None and run.sent_at is not None and record.journal is not None:
-        record = replace(record, journal=replace(record.journal, delivered=(run.queue, run.sent_at)))
+    if run.phase == "running" and run.queue and record.journal is not None:
+        # Not sent_at: the copy that arrived may be the first of several.
+        record = replace(record, journal=replace(record.journal, delivered=(run.queue, run.opened_at)))
     return record
 
 

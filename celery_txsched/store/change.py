@@ -99,8 +99,8 @@ def _journal_commands(partition: Partition, address: bytes, journal: Journal, hi
     statuses = [line.status for line in journal.closed]
     commands += [(b"HINCRBY", partition.counts, status, statuses.count(status)) for status in set(statuses)]
     if journal.delivered is not None:
-        queue, sent_at = journal.delivered
-        commands.append((b"ZADD", partition.delivered, b"GT", to_ms(sent_at), queue))
+        queue, opened_at = journal.delivered
+        commands.append((b"ZADD", partition.delivered, b"GT", to_ms(opened_at), queue))
     return commands
 
 
@@ -120,6 +120,8 @@ def log_stored(change: Change) -> None:
             because = f": {line.error!r}" if line.error else "."
             logger.warning("Run %s of schedule %s is %s%s", line.key, name_of(record), line.status, because)
     if record.state == "paused" and old.state != "paused":
-        level = logging.WARNING if record.last_error else logging.INFO
-        after = f" after run {closed[0].key}" if closed else ""
-        logger.log(level, "Schedule %s is paused%s: %r", name_of(record), after, record.last_error or record.note)
+        edits = change.journal.edits if change.journal else ()
+        by, why = (edits[-1].by, edits[-1].note) if edits else ("its cadence", record.last_error)
+        # A pause that no person asked for is news.
+        level = logging.WARNING if not edits or any(line.key == by for line in closed) else logging.INFO
+        logger.log(level, "Schedule %s is paused by %r: %r", name_of(record), by, why)

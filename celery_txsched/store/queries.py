@@ -114,7 +114,7 @@ def count_labelled(store: Store, partition: Partition, label: bytes) -> int:
 
 
 def latest_delivered(store: Store, queue: str) -> int:
-    """When the latest run that is known to have reached a worker through this queue was sent, in ms."""
+    """When the latest run that is known to have reached a worker through this queue was opened, in ms."""
     partitions = store.namespace.partitions()
     scores = (store.link.send(each.prefix, (b"ZSCORE", each.delivered, queue))[0] for each in partitions)
     return max(int(float(score or 0)) for score in scores)

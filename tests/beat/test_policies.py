@@ -211,7 +211,7 @@ def test_continue_on_error_false_pauses_with_the_reason(world, caplog):
     world.run(600)
     schedule = world.schedules.get("a")
     assert (schedule.state, schedule.last_error, len(world.ran)) == ("paused", "RuntimeError: no luck", 1)
-    assert f"Schedule 'a' is paused after run {schedule.last_run.key}" in caplog.text
+    assert f"Schedule 'a' is paused by '{schedule.last_run.key}'" in caplog.text
     assert world.schedules.changes("a")[0].by == schedule.last_run.key
     resumed = world.schedules.resume("a")
     assert (resumed.last_error, resumed.next_due_at) == (None, at(660))

@@ -68,6 +68,20 @@ def test_a_long_queue_does_not_multiply_until_a_later_run_has_started(world, cap
     assert ['"a"' in message.headers.get("txsched", "") for message in world.take()] == [False, True]
 
 
+def test_a_resent_run_that_starts_from_its_first_message_is_no_evidence_against_later_ones(world):
+    world.announce_worker()
+    world.schedules.once("first", world.job, after=0)
+    (prefetched,) = fire_and_lose(world)
+    world.run(STALE_AFTER - 1, world.fire)
+    world.schedules.once("later", world.job, after=0)
+    world.fire()
+    queued = world.take()
+    world.run(1, world.fire)
+    world.deliver(prefetched)
+    world.run(2 * STALE_AFTER, world.fire)
+    assert sum('"later"' in message.headers["txsched"] for message in queued + world.take()) == 1
+
+
 @pytest.mark.parametrize("guarded", ["never", "only since", "no longer", "another queue"])
 def test_a_fleet_without_the_guard_gets_no_second_copy(world, guarded):
     if guarded == "no longer":
