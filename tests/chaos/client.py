@@ -13,6 +13,7 @@ from celery_txsched import ScheduleNotFound, Schedules, ScheduleSettled, StoreUn
 from tests.chaos.workload import split_name
 
 schedules = Schedules(app)
+_first_slots = {}
 
 
 def _instant(seconds):
@@ -32,9 +33,10 @@ def _once(view, schedule_id, call, version, origin, note):
     return view.once(schedule_id, signature, on_crash=job["on_crash"], **when).outcome
 
 
-def _recurring(view, schedule_id, call, version, origin, note):
-    job = call.details
-    period, first = job["period"], round(origin + job["first"], 3)
+def _recurring(view, schedule_id, call, version, note):
+    job, period = call.details, call.details["period"]
+    # A client that has fallen behind moves the whole grid, or it would place slots that have passed.
+    first = _first_slots.setdefault(call.name, round(note["began"] - call.at + job["first"], 3))
     if job["is_cron"]:
         first = math.ceil(first / period) * period
     note |= job | {"first": first}
@@ -53,8 +55,10 @@ def _answer(call, version, origin, note):
     tenant, schedule_id = split_name(call.name)
     view = schedules.tenant(tenant)
     try:
-        if call.action in ("once", "recurring"):
-            return (_once if call.action == "once" else _recurring)(view, schedule_id, call, version, origin, note)
+        if call.action == "once":
+            return _once(view, schedule_id, call, version, origin, note)
+        if call.action == "recurring":
+            return _recurring(view, schedule_id, call, version, note)
         if call.action == "cancel":
             return view.cancel(schedule_id)
         return getattr(view, call.action)(schedule_id).state

@@ -79,7 +79,8 @@ class Evidence:
     def _was_killed(self, line):
         return any(
             fault["hostname"] == line.worker
-            and fault["began"] <= line.finished + TICK
+            # It may have been cut off first, and died before it could take the run back.
+            and fault["began"] <= line.finished + 2 * self._run_lease
             and (fault["kind"] == "kill worker" or (fault["kind"] == "kill child" and self._spans(line, fault)))
             for fault in self.faults
         )
@@ -105,7 +106,7 @@ def pauses(calls):
         began = began or call["began"]
         if call["answer"] == "unknown":
             continue
-        if call["action"] == "pause" and call["answer"] == "paused":
+        if call["action"] == "pause" and call["answer"] in ("paused", "finished"):
             pause = (began, call["at"])
         elif call["action"] == "resume" and pause:
             found.append((*pause, began, call["at"]))

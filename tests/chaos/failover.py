@@ -53,6 +53,7 @@ def measure(durability, trouble):
             running = [threads.submit(_repeat, step, stop) for step in steps]
             time.sleep(_SECONDS)
             acknowledged = list(placed), list(cancelled), [ran.args for ran in list(world.ran)]
+            replication.silence()  # What is still on its way dies with the host.
             primary.kill()
             stop.set()
             _promote(replica, primary)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
@@ -99,7 +100,8 @@ class Fleet:
         node = self.nodes.get(name)
         if node and not node.process.running:
             assert "worker" in node.process.command, f"{name} exited by itself.\n{node.process.report()}"
-            self.ledger.record("exit", hostname=node.hostname)
+            reasons = re.findall("Unrecoverable error: (.*)", node.process.logs())
+            self.ledger.record("exit", hostname=node.hostname, reason=reasons[-1] if reasons else "no reason given")
             node.start()
 
     def _node(self, name, stack):
@@ -111,6 +113,7 @@ class Fleet:
             broker_url=links["broker"].url,
             txsched_url=links["store"].url,
             broker_connection_max_retries=None,
+            result_expires=None,  # Or Celery's daily clean-up would always be left to do.
             worker_prefetch_multiplier=16,
         )
         role, celery = name.rstrip("0123456789"), ["-m", "celery", "--app=tasks:app"]

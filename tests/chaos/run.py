@@ -116,7 +116,7 @@ def _report(seed, evidence, verdict, entries, seconds):
     lines += [
         f"Faults: {listed(Counter(sorted(fault['kind'] for fault in evidence.faults)))}",
         f"Messages: {events['publish']:,} published, {events['drop']:,} dropped, {events['repeat']:,} repeated",
-        f"Workers that exited by themselves, and were started again: {events['exit']}",
+        *(f"{each['hostname']} exited by itself: {each['reason']}" for each in entries if each["event"] == "exit"),
         f"Answers: {listed(dict(sorted(answers.items())))}",
         f"Occurrences: {listed(dict(verdict.fates.most_common()))}",
         f"Seed {seed}, {verdict.fates.total():,} occurrences, {events['fault']} faults, {seconds:.0f} s: "

@@ -49,7 +49,7 @@ CASES = {
     "lost on a killed worker": ([once(), fault("kill worker", 11)], [LOST], None),
     "lost on a frozen worker": ([once(), fault("freeze worker", 11)], [LOST], "lost"),
     "lost while another is killed": ([once(), fault("kill worker", 11, "worker2")], [LOST], "lost"),
-    "lost before the kill": ([once(), fault("kill worker", 20)], [LOST], "lost"),
+    "lost before the kill": ([once(), fault("kill worker", 30)], [LOST], "lost"),
     "lost long after a child was killed": ([once(), fault("kill child", 1)], [LOST], "lost"),
     "killed, and never rerun": ([once(on_crash="rerun"), fault("kill worker", 11)], [LOST], "lost"),
     "a retry": ([once(retries_once=True), start(), start(11, retries=1)], [], None),

@@ -84,7 +84,8 @@ def _recurring(random, name, period, count, seconds):
         "seconds": 1.5 if period == 1 and random.random() < 0.05 else 0,
     }
     calls = [Call(at, name, "recurring", definition)]
-    for slot in range(count):
+    # Editing a schedule that has finished starts it afresh, which would repeat an only slot.
+    for slot in range(count if count > 1 else 0):
         if random.random() < 0.04:
             at = max(at, _near(random, first + slot * period))
             action = random.choice(("edit", "edit", "pause", "cancel"))

@@ -60,7 +60,7 @@ class RabbitMQ:
         """Start on the same ports and data, and wait until it takes connections."""
         if self._process is None:
             self._process = self._spawn(_program("rabbitmq-server"))
-            settle(self._takes_connections, "RabbitMQ to start", timeout=100)
+            settle(self._takes_connections, "RabbitMQ to start", timeout=240)
 
     def stop(self):
         if self._process:
