@@ -67,7 +67,8 @@ class BeatProducer(Producer):  # type: ignore[misc]
         options["retry"], options["timeout"] = False, self._timeout
         try:
             result = super().publish(body, **options)
-            if self.confirms is not None and delivery is not None:
+            # What follows the task's message is its task-sent event, which nothing waits for.
+            if self.confirms is not None and (delivery is not None or self.delivery is None):
                 self._confirm(self.confirms)
         except Exception as error:
             self.failure = error

@@ -98,7 +98,7 @@ class Publisher:
             for n, message in enumerate(messages):
                 if message.task not in alone:
                     delivery = self._send(message, producer)
-                    if producer.delivery is None:
+                    if isinstance(delivery, Refused | Declined):
                         deliveries[n] = delivery
                     else:
                         held.append((n, delivery, producer.number))
@@ -173,6 +173,6 @@ class Publisher:
             return Refused(reason_for(problem))
         if self._app.conf.task_always_eager:
             return Declined("task_always_eager ran it in beat, without a guard.")
-        if getattr(result, "id", message.task_id) != message.task_id:
-            return Declined(f"The task's apply_async returned another task, {result.id}.")
+        if (returned := getattr(result, "id", message.task_id)) != message.task_id:
+            return Declined(f"The task's apply_async returned another task, {returned}.")
         return Sent("")  # It went, or will go, through another producer.

@@ -97,6 +97,7 @@ def test_routing(make_world, settings, options):
     compare(make_world(**settings), {"args": ["other"], "options": options}, "other")
 
 
+@pytest.mark.filterwarnings("ignore::celery.exceptions.CDeprecationWarning")
 def test_task_attributes(world):
     attributes = {"queue": "other", "priority": 3, "expires": 50, "time_limit": 9, "serializer": "pickle"}
     world.app.task(name="own", shared=False, lazy=False, ignore_result=True, **attributes)(nothing)

@@ -127,14 +127,10 @@ def test_a_custom_schedule_may_use_naive_times_and_name_no_next_time(world):
 
 def test_a_beat_without_the_declaration_leaves_it_to_the_one_that_has_it(world, custom):
     having, lacking = world.beat, world.new_beat()
-    for _ in range(125):
-        having.keep_house()
-        having.fire_all()
-        world.advance(1)
-        if len(custom._asked) == 3 and world.now >= START + timedelta(seconds=120):
-            lacking.fire_all()
-            assert world.take() == []
-            world.advance(1)
-    world.work()
-    assert len(world.ran) == 1
-    assert world.schedules.get("a").attempt == 0
+    world.run(119)
+    world.advance(1)
+    world.work(lacking)
+    assert world.ran == [] and world.schedules.get("a").attempt == 0
+    world.advance(1)
+    world.work(having)
+    assert world.starts() == [121]
