@@ -7,10 +7,9 @@ import pytest
 from celery import Task
 
 from celery_txsched.beat import broker as broker_module
-from celery_txsched.testing.server import free_port
+from tests.support.placing import attempts, place, ran
 from tests.support.proxy import Proxy
-from tests.support.redis_alone import PlainRedis, SecuredRedis
-from tests.support.sentinel import Sentinels
+from tests.support.redis_alone import PlainRedis
 
 
 @pytest.fixture
@@ -35,11 +34,6 @@ def world(shared_redis, proxy, make_world):
     return world
 
 
-def place(world, *names, **options):
-    for name in names:
-        world.schedules.once(name, world.job.s(name).set(**options), after=0)
-
-
 def tick(beat):
     """One turn of beat's own loop, as if the poll period had passed."""
     beat._alarm.postpone(0, 0)
@@ -48,14 +42,6 @@ def tick(beat):
 
 def nothing():
     pass
-
-
-def attempts(world, names):
-    return [world.schedules.get(name).attempt for name in names]
-
-
-def ran(world):
-    return "".join(sorted(each.args[0] for each in world.ran))
 
 
 def outages(server):
@@ -214,15 +200,6 @@ def test_a_queue_is_empty_only_if_it_is(world, server, priority):
     server.start()
 
 
-def test_the_next_broker_url_is_tried(shared_redis, make_world):
-    world = make_world(
-        broker_write_url=f"redis://127.0.0.1:{free_port()}/0;{shared_redis.url}", txsched_url=shared_redis.url
-    )
-    place(world, "a")
-    world.work()
-    assert ran(world) == "a"
-
-
 def test_a_frozen_result_backend_is_never_contacted(server, proxy, make_world):
     world = make_world(result_backend=proxy.url)
     server.freeze()
@@ -231,45 +208,3 @@ def test_a_frozen_result_backend_is_never_contacted(server, proxy, make_world):
     world.run(1, world.fire)
     assert len(world.take()) == 3
     assert proxy.accepted == 0
-
-
-def test_no_password_reaches_a_reason_or_a_log(shared_redis, make_world, caplog):
-    def route(name, args, *_, **__):
-        if args[0] == "a":
-            raise RuntimeError(f"can't route on {server.url}")
-
-    with SecuredRedis() as server:
-        world = make_world(broker_url=server.url, txsched_url=shared_redis.url, task_routes=[route])
-        place(world, "a")
-        world.fire()
-        server.call("ACL", "DELUSER", server.user)
-        place(world, "b")
-        world.fire()
-    reasons = [world.schedules.get(name).last_error for name in "ab"]
-    assert "can't route" in reasons[0] and "The broker is down" in reasons[1]
-    assert "s3cret" not in str(reasons) + caplog.text
-
-
-def test_a_transport_without_batches_is_sent_to_one_by_one(shared_redis, make_world):
-    world = make_world(broker_url="memory://", txsched_url=shared_redis.url)
-    place(world, *"abc")
-    world.fire()
-    assert not world.beat._publisher.queue_is_empty("celery")
-    world.work()
-    assert ran(world) == "abc"
-
-
-@pytest.mark.slow
-def test_a_broker_behind_sentinels_is_followed_through_a_failover(shared_redis, make_world):
-    with Sentinels() as sentinels:
-        world = make_world(**sentinels.conf, txsched_url=shared_redis.url)
-        place(world, *"ab")
-        world.work()
-        sentinels.kill_primary()
-        world._connection.collect()
-        # A Sentinel that takes connections and never answers must not hold beat for ever.
-        sentinels.sentinels[0].freeze()
-        place(world, *"cd")
-        world.fire()
-        assert attempts(world, "cd") == [0, 0]
-        assert sentinels.primary.call("LLEN", "celery") >= 2

@@ -7,6 +7,7 @@ from kombu import Exchange, Queue
 
 from celery_txsched.beat.confirms import Confirms
 from tests.support.deployments import RabbitMQ
+from tests.support.placing import place
 from tests.support.proxy import Proxy
 from tests.support.stock import essence, freeze_celery_clock, send_as_stock
 from tests.support.waiting import wait_until
@@ -40,11 +41,6 @@ def connect(rabbit, shared_redis, make_world, queue):
         return world
 
     return connect
-
-
-def place(world, *names, **options):
-    for name in names:
-        world.schedules.once(name, world.job.s(name).set(**options), after=0)
 
 
 def refused(world, names):
