@@ -32,7 +32,8 @@ class _Pending(Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         self._send()
-        return super().result(timeout)
+        result: T = commands.answer(self._batch._store, super().result(timeout))
+        return result
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._send()

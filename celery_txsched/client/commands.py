@@ -18,7 +18,7 @@ from celery_txsched.client.targets import resolve_target
 from celery_txsched.client.views import Receipt, Schedule, schedule_view
 from celery_txsched.errors import InvalidSchedule
 from celery_txsched.rules import control
-from celery_txsched.rules.defining import define_once, define_recurring
+from celery_txsched.rules.defining import Outcome, define_once, define_recurring
 from celery_txsched.rules.keywords import one_of
 from celery_txsched.rules.record import Act, Record
 from celery_txsched.rules.times import as_duration, as_instant
@@ -38,6 +38,13 @@ class Command(Struct, frozen=True):
     size: int = 0
 
 
+class Placed(Struct, frozen=True, gc=False):
+    """The makings of a `Receipt`. Most receipts of a batch are never looked at."""
+
+    outcome: Outcome
+    record: Record
+
+
 def new_token() -> str:
     return urlsafe_b64encode(os.urandom(9)).decode()
 
@@ -49,16 +56,24 @@ def execute(store: Store, tenant: str | None, commands: Sequence[Command]) -> li
     def rule(n: int, record: Record | None, now: datetime) -> tuple[Record | None, Any]:
         command = commands[n]
         record, result = command.rule(record, Act(now, command.by, token))
-        return record, (record, result)
+        return record, Placed(result, record) if command.is_placing and record else result
 
     results: list[Any] = []
     applied = update_many(store, tenant, [command.schedule_id for command in commands], rule)
     for command, result in zip(commands, applied.results, strict=True):
-        if isinstance(result, Exception):
-            results.append(about(command.schedule_id, result) if isinstance(result, InvalidSchedule) else result)
-        else:
-            results.append(Receipt(result[1], view_of(store, result[0])) if command.is_placing else result[1])
+        if isinstance(result, InvalidSchedule):
+            result = about(command.schedule_id, result)
+        elif isinstance(result, Placed) and result.record.call.blob:
+            result = answer(store, result)  # Its arguments are in Redis, and may not be for long.
+        results.append(result)
     return results
+
+
+def answer(store: Store, result: Any) -> Any:
+    """One of the results of `execute`, as the caller gets it."""
+    if isinstance(result, Exception):
+        raise result
+    return Receipt(result.outcome, view_of(store, result.record)) if isinstance(result, Placed) else result
 
 
 def view_of(store: Store, record: Record) -> Schedule:

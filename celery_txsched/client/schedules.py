@@ -100,7 +100,7 @@ class Schedules:
         stopped = 0
         for page in search.pages(store):
             cancels = [commands.cancel(split_address(address)[1], if_child_of=search.parent) for address, _ in page]
-            stopped += sum(map(_raised, commands.execute(store, search.tenant, cancels)))
+            stopped += sum(commands.answer(store, each) for each in commands.execute(store, search.tenant, cancels))
         return stopped
 
     def delete(self, id: str | ScheduleId) -> bool:
@@ -178,7 +178,8 @@ class Schedules:
         return queries.record_of(self._store, self._tenant, known_id(given_id))
 
     def _execute(self, command: Command) -> Any:
-        return _raised(commands.execute(self._store, self._tenant, [command])[0])
+        store = self._store
+        return commands.answer(store, commands.execute(store, self._tenant, [command])[0])
 
     def _change(
         self,
@@ -208,9 +209,3 @@ class Schedules:
 
     def _add_runs(self, given_id: object, add: Callable[[Record, Act], tuple[Record, T]]) -> T:
         return self._change(given_id, standing.takes_no_runs, add)
-
-
-def _raised(result: Any) -> Any:
-    if isinstance(result, Exception):
-        raise result
-    return result

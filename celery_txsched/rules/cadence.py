@@ -54,7 +54,7 @@ def next_occurrence(cadence: AnyCadence, after: datetime) -> datetime:
         return next_match(cadence.expression, cadence.time_zone, cadence.dialect, after)
     if isinstance(cadence, Custom):
         return max(cadence.ask_at or after, ceil_ms(after + MILLISECOND))
-    if not isinstance(cadence, Every | Delay):
+    if not isinstance(cadence, (Every, Delay)):
         raise CadenceError("invalid", f"{cadence!r} is not a cadence. Give a Cadence, an Every or a Delay.")
     period = cadence.period
     if not isinstance(period, timedelta) or period <= NO_TIME:

@@ -18,6 +18,8 @@ from celery_txsched.rules.timing import admitted, advanced, jitter_offset
 
 def decide(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
     """The record to store before publishing, and the runs to publish once it is stored."""
+    if not record.runs and record.policy.grace is None and not isinstance(record.cadence, Custom):
+        return _open_plainly(record, outlook)
     opened = None
     if record.runs:
         record = swept(record, outlook)
@@ -28,6 +30,16 @@ def decide(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
     if opened is None and record.state == "active" and fires_at <= outlook.now:
         record = _fire(record, outlook)
     return _claim_unsent(record, outlook)
+
+
+def _open_plainly(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
+    """The usual case, in which no policy has a say, in one step."""
+    now, serial = outlook.now, record.serial + 1
+    if record.state != "active" or record.next_due_at + jitter_offset(record) > now:
+        return record, []
+    key, due_at = occurrence_key(record), record.next_due_at
+    run = OpenRun(key, serial, due_at, now, "unsent", outlook.claimed_until, outlook.node, mark=now)
+    return replace(record, serial=serial, runs=(run,)), [run]
 
 
 def _claim_unsent(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:

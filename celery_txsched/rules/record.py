@@ -18,7 +18,7 @@ ClosedStatus = Literal["succeeded", "failed", "lost", "skipped", "missed", "with
 Action = Literal["created", "edited", "paused", "resumed", "cancelled"]
 
 
-class Policy(Struct, frozen=True, omit_defaults=True):
+class Policy(Struct, frozen=True, omit_defaults=True, gc=False):
     """The policy keywords, checked."""
 
     initial_delay: timedelta | None = None
@@ -35,7 +35,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     parents: tuple[str, ...] = ()
 
 
-class Call(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Call(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What to send. ``body`` is the JSON of ``[args, kwargs, options]``, and opaque here."""
 
     task: str
@@ -47,7 +47,7 @@ class Call(Struct, frozen=True, array_like=True, omit_defaults=True):
     by_reference: bool = False
 
 
-class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True):
+class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The ticket for one occurrence. A message without one is dropped."""
 
     key: str
@@ -95,7 +95,7 @@ class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True):
         return self.phase == "unsent" and self.refusals > 0 and self.error is not None
 
 
-class ClosedRun(Struct, frozen=True, array_like=True, omit_defaults=True):
+class ClosedRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A line of history."""
 
     key: str
@@ -139,7 +139,7 @@ class Journal(Struct, frozen=True):
     delivered: tuple[str, datetime] | None = None
 
 
-class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Record(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A schedule with its open runs: the unit of compare-and-set."""
 
     call: Call

@@ -22,7 +22,7 @@ def is_failing(record: Record) -> bool:
     """Whether its last occurrence was refused, failed or lost. Cancelling or retiring it ends the alarm."""
     if record.failure_count or record.last_error is not None:
         return record.state != "cancelled" and (record.declared is None or is_declared(record))
-    return any(run.is_refused for run in record.runs)
+    return bool(record.runs) and any(run.is_refused for run in record.runs)
 
 
 def is_purgeable(record: Record) -> bool:

@@ -48,7 +48,7 @@ def change_for(
         call, name = record.call, os.urandom(12).hex()
         blob = partition.blob(name), call.body
         record = replace(record, call=Call(call.task, b"", name, len(call.body), call.by_reference))
-    commands = _index_commands(partition, address, old, record, now)
+    commands = [] if _is_routine(old, record) else _index_commands(partition, address, old, record, now)
     if journal is not None:
         commands += _journal_commands(partition, address, journal, history)
         record = replace(record, journal=None)
@@ -58,14 +58,32 @@ def change_for(
     return Change(before, after, value, b"" if due is None else to_ms(due), commands, journal, blob)
 
 
+def _is_routine(old: Record | None, new: Record) -> bool:
+    """Whether this is a healthy schedule going through its paces, which changes no label and no blob."""
+    if old is None or not (old.state == new.state == "active") or old.call is not new.call:
+        return False
+    for run in old.runs + new.runs:
+        if run.error is not None or run.call is not None:
+            return False
+    return (
+        old.policy is new.policy
+        and old.declared is new.declared
+        and old.failure_count == new.failure_count
+        and old.last_error == new.last_error
+    )
+
+
 def _index_commands(
     partition: Partition, address: bytes, old: Record | None, new: Record | None, now: datetime
 ) -> list[Command]:
     commands: list[Command] = []
     old_labels, new_labels = labels_of(old), labels_of(new)
-    if old_labels != new_labels:
-        commands += [(b"ZREM", partition.labels, each + address) for each in old_labels if each not in new_labels]
-        commands += [(b"ZADD", partition.labels, 0, each + address) for each in new_labels if each not in old_labels]
+    for label in old_labels:
+        if label not in new_labels:
+            commands.append((b"ZREM", partition.labels, label + address))
+    for label in new_labels:
+        if label not in old_labels:
+            commands.append((b"ZADD", partition.labels, 0, label + address))
     was_purgeable = old is not None and is_purgeable(old)
     if was_purgeable != (new is not None and is_purgeable(new)):
         index = partition.settled

@@ -33,7 +33,7 @@ class NewerFormat(TxSchedError):
     """Something was stored by a later release."""
 
 
-class Snapshot(Struct):
+class Snapshot(Struct, gc=False):
     """A record as it was read. A write succeeds only while its stamp is still this one."""
 
     address: bytes
