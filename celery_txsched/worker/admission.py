@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from celery import Task
 from celery.app.task import Context
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from celery.result import denied_join_result
 from msgspec.structs import replace
 
@@ -48,27 +49,30 @@ class HandedBack(Ignore):  # type: ignore[misc]
 
 def admit(task: Task, attempt: Attempt) -> Reading:
     """The record, with its run now held by this delivery. Raises `Dropped` or `HandedBack` otherwise."""
-    hand_back_at, has_complained, may_have_started = time.monotonic() + _PATIENCE, False, False
+    while True:
+        # Waiting here for good would keep this worker from the tasks that need no guard.
+        with suppress(SoftTimeLimitExceeded):  # It strikes once, so only a new delivery gives the task its limit.
+            if (reading := _ask_until(time.monotonic() + _PATIENCE, task, attempt)) is not None:
+                return reading
+        if _hand_back(task, attempt):
+            with suppress(SettingsError):
+                store, wait = store_for(task.app), timedelta(seconds=_HANDED_BACK_FOR)
+                report_later(store, attempt.ticket, outcomes.handed_back(attempt, wait, store.settings))
+            raise HandedBack
+
+
+def _ask_until(deadline: float, task: Task, attempt: Attempt) -> Reading | None:
     while True:
         try:
             return _start(store_for(task.app), task, attempt)
-        except Dropped:
+        except (Dropped, SoftTimeLimitExceeded):
             raise
         except StoreReplaced:
             continue
         except Exception as error:
-            may_have_started = may_have_started or not isinstance(error, SettingsError)
-            if not has_complained:
-                has_complained = True
+            if time.monotonic() >= deadline:
                 logger.error("Run %s can't start until its guard gets an answer: %s", attempt.ticket.key, error)
-        # Waiting here for good would keep this worker from the tasks that need no guard.
-        if time.monotonic() >= hand_back_at:
-            if _hand_back(task, attempt):
-                if may_have_started:
-                    store, wait = store_for(task.app), timedelta(seconds=_HANDED_BACK_FOR)
-                    report_later(store, attempt.ticket, outcomes.handed_back(attempt, wait, store.settings))
-                raise HandedBack
-            hand_back_at = time.monotonic() + _PATIENCE
+                return None
         time.sleep(_PAUSE)
 
 

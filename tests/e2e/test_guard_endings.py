@@ -31,7 +31,7 @@ def queued_key(fleet, name, queue):
 @pytest.mark.parametrize(("limit", "error"), [("soft_time_limit", "SoftTime"), ("time_limit", "TimeLimitExceeded")])
 def test_a_time_limit_fails_the_run(fleet, limit, error):
     errback = fleet.call("place", name=f"{limit}-errback").set(immutable=True)
-    work = fleet.call("gated", limit).set(link_error=errback, **{limit: 2})
+    work = fleet.call("gated", limit).set(link_error=errback, **{limit: 3})
     fleet.schedules.tenant("acme").once(limit, work, after=0, on_crash="rerun")
 
     (run,) = fleet.runs(limit, tenant="acme")

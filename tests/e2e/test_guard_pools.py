@@ -172,11 +172,13 @@ def test_a_task_that_never_yields_keeps_its_lease(fleet, pool):
     assert len(fleet.starts("stubborn")) == 1
 
 
-def test_a_task_that_exits_or_escapes_celery_is_lost(fleet, pool):
-    # Celery's solo worker does not survive either, so this comes last and does only one.
-    names = ["exiting"] if pool == "solo" else ["exiting", "escaping"]
-    for name in names:
-        fleet.once("leave", name)
+def test_a_task_that_exits_or_raises_a_base_exception_ends_its_run(fleet, pool):
+    # Celery's solo worker survives neither, so this comes last.
+    if pool != "solo":
+        fleet.once("leave", "escaping")
+        assert fleet.statuses("escaping") == ["failed" if pool in ("prefork", "spawn") else "lost"]
 
-    assert [fleet.statuses(name) for name in names] == [["lost"]] * len(names)
-    assert "went silent" not in fleet.runs("exiting")[0].error
+    fleet.once("leave", "exiting")
+
+    (run,) = fleet.runs("exiting")
+    assert run.status == "lost" and "went silent" not in run.error

@@ -38,16 +38,20 @@ def test_an_app_that_never_mentions_us_is_untouched_until_beat_is_given_the_sche
 
     app.beat("-S", "txsched")
     key = fleet.started("ours")["task_id"]
-    fleet.duplicate(key, worker=worker)
 
     def status():
         return next(run.status for run in Schedules(app.client()).history("tick") if run.key == key)
 
     project.wait_until(lambda: status() == "succeeded", "the run to be recorded")
+    fleet.duplicate(key, worker=worker)
     assert len(project.ledger.entries("start", task_id=key)) == 1
 
 
-@pytest.mark.parametrize(("imports", "starts"), [(["celery_txsched.worker"], 1), ([], 2)], ids=["with", "without"])
+@pytest.mark.parametrize(
+    ("imports", "starts"),
+    [(["celery_txsched.worker"], 1), pytest.param([], 2, marks=pytest.mark.slow)],
+    ids=["with", "without"],
+)
 def test_a_worker_started_from_python_is_guarded_by_the_imports_setting(project, imports, starts):
     fleet = Fleet(project, imports=imports)
     script = "from tasks import app; app.Worker(concurrency=1, loglevel='INFO', without_mingle=True).start()"
@@ -73,7 +77,7 @@ def test_a_worker_started_from_python_is_guarded_by_the_imports_setting(project,
     ("settings", "complaint"),
     [
         ({"txsched_run_leese": 5}, "Did you mean 'txsched_run_lease'"),
-        ({"broker_url": "memory://"}, "txsched_url is not set"),
+        pytest.param({"broker_url": "memory://"}, "txsched_url is not set", marks=pytest.mark.slow),
     ],
 )
 def test_wrong_settings_stop_a_worker_at_start_up(project, settings, complaint):

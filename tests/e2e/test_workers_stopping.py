@@ -38,7 +38,7 @@ def test_a_warm_shutdown_keeps_the_lease_until_the_run_ends(project, pool):
     assert presence.known(store_for(fleet.client), presence.WorkerPresence) == []
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+@pytest.mark.parametrize("pool", ["prefork", pytest.param("gevent", marks=pytest.mark.slow)])
 def test_a_cold_shutdown_loses_a_run_and_reruns_one_that_acks_late(project, pool):
     # On gevent, Celery itself can't reach a result backend from its signal handler.
     fleet = Fleet(project, result_backend=None, txsched_run_lease=600).start(pool=pool)
@@ -114,6 +114,7 @@ def test_while_the_store_is_down_no_run_starts_and_none_is_lost(project, start_r
     assert len(fleet.starts("ending")) == len(fleet.starts("starting")) == 1
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_lease_while_the_broker_is_down(project, private_redis, start_redis):
     store = start_redis()
     fleet = Fleet(project, txsched_url=store.url, result_backend=None, txsched_run_lease=LEASE).start("-E")

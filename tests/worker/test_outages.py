@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded
 
 from celery_txsched.errors import StoreUnavailable
 from celery_txsched.store import link
@@ -142,6 +143,22 @@ def test_a_run_given_up_while_its_start_went_unanswered_still_runs(world, messag
     assert (seen, len(copies), len(world.ran)) == (["lost"], is_handed_back, 1)
     assert statuses(world) == ["succeeded"]
     assert world.schedules.tenant("acme").get("a").state == "finished"
+
+
+@pytest.mark.parametrize(("call", "copies"), [("start", 1), ("write", 0)])
+def test_a_soft_time_limit_that_strikes_the_guard_loses_nothing(world, message, monkeypatch, call, copies):
+    def interrupted(*args, **kwargs):
+        delattr(world.store, call)
+        raise SoftTimeLimitExceeded
+
+    monkeypatch.setattr(admission, "_PATIENCE", 600)
+    setattr(world.store, call, interrupted)
+
+    world.deliver(message)
+
+    assert [world.deliver(copy) for copy in world.take()] == [True] * copies
+    wait_until(lambda: statuses(world) == ["succeeded"], "the finish")
+    assert len(world.ran) == 1
 
 
 def test_a_finish_without_redis_is_recorded_when_it_is_back(world, message, outage, caplog):
