@@ -14,15 +14,15 @@ from tests.support.waiting import TIMEOUT, wait_until
 def test_redis_being_down_is_said_clearly_and_without_its_password(serve):
     with SecuredRedis() as server:
         site = serve(Celery(broker=server.url, set_as_current=False))
-        password = site.flower.capp.connection().password
         assert site.get("/schedules").status == 200
+        assert "s3cret" in server.url
         server.kill()
 
         with ThreadPoolExecutor(10) as clients:
             reads = clients.map(lambda path: site.get(path, id="report"), PAGES + READS)
             actions = clients.map(lambda path: site.post(path, id="report"), ACTIONS)
         reads, actions = list(reads), list(actions)
-        assert {(reply.status, password in reply.body) for reply in reads + actions} == {(503, False)}
+        assert {(reply.status, "s3cret" in reply.body) for reply in reads + actions} == {(503, False)}
         assert all("Redis is not answering" in reply.page.text for reply in reads[: len(PAGES)])
         assert all("may or may not have been stored" in reply.json["error"] for reply in actions)
         assert site.get("/metrics").series == {("txsched_up",): 0}
