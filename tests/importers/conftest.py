@@ -1,11 +1,15 @@
 import json
+import re
+import sys
 from datetime import datetime, timezone
+from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from celery_txsched.cli import txsched
+from tests.support.apps import ROOT
 
 
 def command(world, *words, input=None):
@@ -41,7 +45,36 @@ def moved(world, source, *words, status=0):
 
 
 def contents(client, pattern):
-    return {key: client.dump(key) for key in client.scan_iter(pattern, count=1000) if client.ttl(key) == -1}
+    # The order within a hash or a set is Redis's own affair.
+    readers = {
+        b"hash": client.hgetall,
+        b"set": client.smembers,
+        b"zset": lambda key: client.zrange(key, 0, -1, withscores=True),
+    }
+    keys = [key for key in client.scan_iter(pattern, count=1000) if client.ttl(key) == -1]
+    return {key: readers.get(client.type(key), client.dump)(key) for key in keys}
+
+
+def guide_for(source):
+    return (ROOT / "docs" / f"from-{source}.md").read_text(encoding="utf-8")
+
+
+def way_back_from(source):
+    return dedent(re.search(r"```python\n(.*?) *```", guide_for(source), re.DOTALL)[1])
+
+
+def go_back(world, source):
+    """Run the guide's script in this process."""
+    project = SimpleNamespace(app=world.app)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("myproject", "myproject.celery"):
+            patch.setitem(sys.modules, name, project)
+        exec(way_back_from(source), {})
+
+
+def daily_at(moment, zone):
+    """The minute and hour of a crontab."""
+    return moment.astimezone(zone).minute, moment.astimezone(zone).hour
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import override_settings
 
-from tests.importers.conftest import command, moved
+from tests.importers.conftest import command, daily_at, go_back, moved
 
 settings.configure(
     INSTALLED_APPS=["django_celery_beat"],
@@ -161,3 +161,17 @@ def test_rows_that_came_from_the_code_fire_once(make_present_world):
     world.run(0)
     assert names_run(world) == ["static", "sun"]
     assert world.schedules.get("off").state == "paused" and world.schedules.get("copy") is None
+
+
+def test_the_way_back(world):
+    for name, slot in {"ran": world.now + 3 * HOUR, "waits": world.now - HOUR}.items():
+        minute, hour = daily_at(slot, ZoneInfo("Asia/Tokyo"))
+        row(name, crontab=cron(minute=minute, hour=hour), last_run_at=world.now - 9 * DAY)
+    row("one-off", **clocked(world.now - DAY))
+    world.now -= 2 * HOUR
+    moved(world, SOURCE)
+    world.run(0)
+    go_back(world, SOURCE)
+    answers = {each.name: ModelEntry(each, app=world.app).is_due() for each in models.PeriodicTask.objects.all()}
+    assert [name for name, (is_due, _) in answers.items() if is_due] == ["waits"]
+    assert answers["ran"].next <= 3 * 3600

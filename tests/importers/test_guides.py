@@ -9,11 +9,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from textwrap import dedent
 
 import pytest
 
-from tests.support.apps import ROOT
+from tests.importers.conftest import guide_for, way_back_from
 from tests.support.projects import Project
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -75,7 +74,6 @@ def project(tmp_path, shared_redis):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_there_and_back(project, shared_redis, tmp_path, source):
-    guide = (ROOT / "docs" / f"from-{source}.md").read_text(encoding="utf-8")
     old_scheduler, declarations, seed = SOURCES[source]
     first_slot, uses_django = int(time.time()), source == "django-celery-beat"
     env = {"DJANGO_SETTINGS_MODULE": "myproject.settings"} if uses_django else {}
@@ -112,9 +110,9 @@ def test_there_and_back(project, shared_redis, tmp_path, source):
 
         def is_quiet():
             slot = latest_slot()
-            return slot >= at_least and slot in counts() and (time.time() - first_slot) % APART < APART - 1.5
+            return slot >= at_least and len(counts()) > slot and (time.time() - first_slot) % APART < APART - 1.5
 
-        project.wait_until(is_quiet, "a slot to run on time", timeout=120)
+        project.wait_until(is_quiet, "every slot so far to have run", timeout=120)
         beat.terminate()
         beat.wait_for_exit()
         return max(counts())
@@ -126,14 +124,13 @@ def test_there_and_back(project, shared_redis, tmp_path, source):
     python("from tasks import *\n" + seed)
     let_a_slot_pass(run_beat(old_scheduler))
 
-    commands = re.findall(r"celery -A myproject (txsched import .*)", guide)
+    commands = re.findall(r"celery -A myproject (txsched import .*)", guide_for(source))
     assert len(commands) == 2
     for words in map(shlex.split, commands):
         done = app.run(*words, env=env)
         assert done.returncode == 0, done.stdout + done.stderr
     let_a_slot_pass(run_beat("txsched"))
 
-    python(dedent(re.search(r"```python\n(.*?) *```", guide, re.DOTALL)[1]))
+    python(way_back_from(source))
     last = run_beat(old_scheduler)
-    project.wait_until(lambda: len(counts()) > last, "every slot")
     assert {n: count for n, count in counts().items() if n <= last} == dict.fromkeys(range(last + 1), 1)

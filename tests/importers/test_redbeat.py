@@ -12,7 +12,7 @@ from redbeat import RedBeatScheduler, RedBeatSchedulerEntry
 from redbeat.schedules import rrule
 
 from celery_txsched import periodic
-from tests.importers.conftest import command, contents, moved
+from tests.importers.conftest import command, contents, daily_at, go_back, moved
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -29,7 +29,7 @@ def make(make_present_world, shared_redis):
 
 @pytest.fixture
 def world(make):
-    return make(timezone="America/New_York")
+    return make(timezone="Asia/Tokyo")
 
 
 def save(world, name, when, *, ago=timedelta(0), task="job", **more):
@@ -224,3 +224,21 @@ def test_a_source_that_is_not_there_is_an_error(world, monkeypatch):
     assert result.exit_code == 2 and "redbeat_key_prefix" in result.stderr
     monkeypatch.setitem(sys.modules, "redbeat.schedulers", None)
     assert "celery-redbeat" in command(world, "import", "--from", "redbeat").stderr
+
+
+def test_the_way_back(world):
+    soon, real_now = world.now + 3 * HOUR, world.now
+    save(world, "cron ran", crontab(*daily_at(soon, world.app.timezone)), ago=9 * DAY)
+    save(world, "cron waits", crontab(*daily_at(real_now - HOUR, world.app.timezone)), ago=9 * DAY)
+    save(world, "once ran", rrule("SECONDLY", dtstart=real_now - DAY, count=1), ago=9 * DAY)
+    save(world, "once later", rrule("SECONDLY", dtstart=soon, count=1))
+    world.now = real_now - 2 * HOUR
+    moved(world, "redbeat")
+    world.run(0)
+    go_back(world, "redbeat")
+
+    prefix = world.app.redbeat_conf.key_prefix
+    entries = [RedBeatSchedulerEntry.from_key(prefix + each.id, app=world.app) for each in world.schedules.find()]
+    assert [entry.name for entry in entries if entry.is_due()[0]] == ["cron waits"]
+    for name in ("cron ran", "once later"):
+        assert 0 < world.redis.zscore(f"{prefix}:schedule", prefix + name) <= soon.timestamp()

@@ -1,13 +1,13 @@
 """Importing the file that Celery's own beat wrote."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery.beat import PersistentScheduler
 from celery.schedules import crontab, schedule
 
-from tests.importers.conftest import command, moved
+from tests.importers.conftest import command, daily_at, go_back, moved
 
-DAY = timedelta(days=1)
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 
 def test_entries_carry_on_from_their_last_run(make_present_world, tmp_path):
@@ -33,3 +33,25 @@ def test_a_missing_file_is_an_error_and_is_not_created(world, tmp_path):
     result = command(world, "import", "--from", "stock-beat", tmp_path / "nothing")
     assert (result.exit_code, list(tmp_path.iterdir())) == (2, [])
     assert "--schedule" in result.stderr
+
+
+def test_the_way_back(make_present_world, tmp_path):
+    now, path = datetime.now(timezone.utc), str(tmp_path / "schedule")
+    slots = {"ran": now + 3 * HOUR, "waits": now - HOUR}
+    entries = {name: {"task": "job", "schedule": crontab(*daily_at(at, timezone.utc))} for name, at in slots.items()}
+    entries["custom"] = {"task": "job", "schedule": schedule(3 * DAY, relative=True)}
+    world = make_present_world(beat_schedule=entries, result_expires=None, beat_schedule_filename=path)
+    stock = PersistentScheduler(world.app, schedule_filename=path)
+    for entry in stock.schedule.values():
+        entry.last_run_at = now - 9 * DAY
+    stock.close()
+    world.now -= 2 * HOUR
+    moved(world, "stock-beat")
+    world.run(0)
+    go_back(world, "stock-beat")
+
+    stock = PersistentScheduler(world.app, schedule_filename=path)
+    answers = {name: entry.is_due() for name, entry in stock.schedule.items()}
+    stock.close()
+    assert [name for name, (is_due, _) in answers.items() if is_due] == ["waits"]
+    assert answers["ran"].next <= 3 * 3600
