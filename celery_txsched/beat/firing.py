@@ -54,10 +54,13 @@ class Firing:
         self._evidence = Evidence(store, publisher.queue_is_empty)
         self._left_until: datetime | None = None
 
-    def run(self, partition: Partition, code: Code, contact: Contact) -> Pass:
+    @property
+    def _limit(self) -> int:
         # After an outage, one message tries the broker, so that a whole batch does not earn a backoff.
-        limit = self._settings.max_inflight if self._publisher.outage is None else 1
-        claim = self._store.claim(partition, limit)
+        return self._settings.max_inflight if self._publisher.outage is None else 1
+
+    def run(self, partition: Partition, code: Code, contact: Contact) -> Pass:
+        claim = self._store.claim(partition, self._limit)
         done = Pass(len(claim.snapshots), claim.moment, claim.next_look_ms)
         in_contact_since = contact.heard(claim.moment)
         claim.snapshots = self._sort_out(claim, code, done)
@@ -96,15 +99,19 @@ class Firing:
         self, claim: Reading, code: Code, in_contact_since: datetime, done: Pass
     ) -> list[tuple[Snapshot, list[OpenRun]]]:
         self._evidence.forget()
+        spare = self._limit - len(claim.snapshots)
         outlook = self._outlook(claim.moment.now, code, in_contact_since)
 
         def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, list[OpenRun]]:
-            nonlocal outlook
+            nonlocal outlook, spare
             if record is None or not code.can_evaluate(record):
                 return record, []
             if now is not outlook.now:
                 outlook = self._outlook(now, code, in_contact_since)
-            return decide(record, outlook)
+            # A backfill gives one record many runs. They get the room that the batch has left.
+            record, runs = decide(record, outlook, 1 if record.call.blob else 1 + spare)
+            spare -= max(len(runs) - 1, 0)
+            return record, runs
 
         applied = apply(self._store, claim, rule, for_beat=True, attempts=_ATTEMPTS)
         done.next_look_ms = applied.next_look_ms
@@ -153,13 +160,9 @@ class Firing:
         for snapshot, runs in opened:
             record = snapshot.record
             assert record is not None
-            bodies: dict[str, bytes] = {}
             for run in runs:
-                call = run.call or record.call
                 try:
-                    if call.blob and call.blob not in bodies:
-                        bodies[call.blob] = self._store.body_of(partition, call)
-                    body = bodies[call.blob] if call.blob else call.body
+                    body = self._store.body_of(partition, run.call or record.call)
                     prepared.append(outgoing_for(record, run, body, code, epoch, claim.moment.now))
                 except StoreUnavailable:
                     raise

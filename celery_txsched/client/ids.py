@@ -78,7 +78,9 @@ def checked_parent(parent: object) -> str:
 
 def checked_parents(parents: object) -> tuple[str, ...]:
     """One parent, or several."""
-    several = parents if isinstance(parents, Iterable) and not isinstance(parents, str | bytes) else [parents]
+    # A lazy stand-in for a model instance claims to be iterable.
+    is_one = isinstance(parents, str | bytes) or any(namer(parents) is not None for namer in parent_namers)
+    several = parents if isinstance(parents, Iterable) and not is_one else [parents]
     ids: set[str] = set()
     for count, parent in enumerate(several, start=1):
         if count > MOST_PARENTS:

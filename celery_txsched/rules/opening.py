@@ -16,8 +16,8 @@ from celery_txsched.rules.schedule import after_refused, occurrence_key
 from celery_txsched.rules.timing import admitted, advanced, jitter_offset
 
 
-def decide(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
-    """The record to store before publishing, and the runs to publish once it is stored."""
+def decide(record: Record, outlook: Outlook, most: int) -> tuple[Record, list[OpenRun]]:
+    """The record to store before publishing, and at ``most`` so many runs to publish once it is stored."""
     if not record.runs and record.policy.grace is None and not isinstance(record.cadence, Custom):
         return _open_plainly(record, outlook)
     opened = None
@@ -29,7 +29,7 @@ def decide(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
     fires_at = record.next_due_at + jitter_offset(record)
     if opened is None and record.state == "active" and fires_at <= outlook.now:
         record = _fire(record, outlook)
-    return _claim_unsent(record, outlook)
+    return _claim_unsent(record, outlook, most)
 
 
 def _open_plainly(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
@@ -42,10 +42,11 @@ def _open_plainly(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRu
     return replace(record, serial=serial, runs=(run,)), [run]
 
 
-def _claim_unsent(record: Record, outlook: Outlook) -> tuple[Record, list[OpenRun]]:
-    now, runs, to_send = outlook.now, [], []
+def _claim_unsent(record: Record, outlook: Outlook, most: int) -> tuple[Record, list[OpenRun]]:
+    now, runs = outlook.now, []
+    to_send: list[OpenRun] = []
     for run in record.runs:
-        if run.phase == "unsent" and run.look_at is not None and run.look_at <= now:
+        if run.phase == "unsent" and run.look_at is not None and run.look_at <= now and len(to_send) < most:
             # Renewing the mark collapses the slots of an outage into this run.
             mark = run.mark and now
             run = replace(run, look_at=outlook.claimed_until, mark=mark, node=run.node or outlook.node)

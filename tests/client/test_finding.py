@@ -158,3 +158,10 @@ def test_max_inflight_bounds_a_pass_and_a_backlog_lets_new_work_through(make_wor
     place(world, ["new"], after=0)
     assert world.beat.one_pass() == 8
     assert sum('"new"' in message.headers["txsched"] for message in world.take()) == 1
+
+
+def test_max_inflight_bounds_a_pass_over_a_backfill(make_world):
+    world = make_world(txsched_max_inflight=8)
+    world.schedules.recurring("a", world.job, every=timedelta(days=1))
+    world.schedules.backfill("a", world.now - 3 * WEEK, world.now)
+    assert [(world.beat.one_pass(), len(world.take())) for _ in range(4)] == [(1, 8), (1, 8), (1, 5), (0, 0)]
