@@ -41,13 +41,13 @@ class Site:
         return self._client.signature("tasks.job", (name,))
 
     def check_it_works(self):
-        """New one-shots run once, a cancelled one does not, and the declared schedule keeps ticking."""
+        """New one-shots run once, a cancel holds, and the declared schedule keeps ticking."""
         number, acme = next(self._numbers), self.schedules.tenant("acme")
         name, ticks = f"job:{number}", len(self.ledger.entries("tick"))
-        self._until_stored(lambda: acme.once(f"cancelled:{number}", self.job("cancelled"), after=3600))
+        self._place(acme, f"cancelled:{number}", after=3600)
         assert acme.cancel(f"cancelled:{number}") is True
         for view in (self.schedules, acme):
-            self._until_stored(lambda view=view: view.once(name, self.job(name), after=0.2))
+            self._place(view, name, after=0.2)
         self.check_each_ran_once([(None, name), ("acme", name)])
         assert acme.get(f"cancelled:{number}").state == "cancelled"
         self.ledger.wait_for("tick", ticks + 2, timeout=_PATIENCE)
@@ -58,7 +58,7 @@ class Site:
         for tenant, name in placed:
             view = self.schedules.tenant(tenant)
             self.wait_until(lambda view=view, name=name: view.get(name).state == "finished", f"{name} to finish")
-            assert [run.status for run in view.history(name)] == ["succeeded"]
+            assert [run.status for run in view.history(name)] == ["succeeded"], view.history(name)
         starts = Counter((entry["tenant"], entry["name"]) for entry in self.ledger.entries("job"))
         assert {each: starts[each] for each in placed} == dict.fromkeys(placed, 1)
 
@@ -75,7 +75,7 @@ class Site:
                 if stop.wait(0.02):
                     return
                 view, name = self.schedules.tenant(tenant), f"load:{next(self._numbers)}"
-                self._until_stored(lambda view=view, name=name: view.once(name, self.job(name), after=0.1))
+                self._place(view, name, after=0.1)
                 placed.append((tenant, name))
 
         def await_more():
@@ -93,9 +93,10 @@ class Site:
             placing.result()
         self.check_each_ran_once(placed)
 
-    def _until_stored(self, call):
+    def _place(self, view, name, after):
         def attempt():
             with suppress(StoreUnavailable):
-                return call()
+                # An earlier try may have been stored.
+                return view.once(name, self.job(name), after=after, if_pending="keep")
 
         self.wait_until(attempt, "Redis to store a change")
