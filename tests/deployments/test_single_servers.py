@@ -2,31 +2,26 @@ import pytest
 
 from tests.support.deployments import OldestRedis, PlainRedis, SecuredRedis, SocketRedis, TlsRedis, Valkey
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    "kind", [SecuredRedis, *(pytest.param(kind, marks=slow) for kind in (TlsRedis, SocketRedis, Valkey, OldestRedis))]
-)
+@pytest.mark.parametrize("kind", [SecuredRedis, TlsRedis, SocketRedis, Valkey, OldestRedis])
 def test_the_brokers_settings_are_all_that_it_takes(start, open_site, kind):
     site = open_site(**start(kind()).conf)
     site.check_it_works()
     assert "s3cret" not in site.beat.logs() + site.worker.logs()
 
 
-@slow
 def test_a_password_without_a_user(start, open_site):
     open_site(broker_url=start(SecuredRedis()).admin_url).check_it_works()
 
 
-@slow
 def test_fsynced_durability_on_valkey(start, open_site):
     server = start(Valkey("--appendonly", "yes", "--appendfsync", "always"))
     open_site(**server.conf, txsched_durability="fsynced").check_it_works()
     assert server.info("commandstats")["cmdstat_waitaof"]["calls"]
 
 
-@slow
 @pytest.mark.timeout(300)
 def test_a_redis_that_is_killed_and_comes_back_with_its_data(start, open_site):
     # It is the broker too. Without fsync a write still reaches the kernel before its reply, and outlives kill -9.
@@ -41,7 +36,6 @@ def test_a_redis_that_is_killed_and_comes_back_with_its_data(start, open_site):
     assert "has lost" not in site.beat.logs()
 
 
-@slow
 @pytest.mark.timeout(300)
 def test_a_redis_that_comes_back_empty(start, open_site):
     store, broker = start(PlainRedis()), start(PlainRedis())
