@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from random import Random
 
@@ -58,9 +58,13 @@ def start_clients(fleet, work):
 
 
 def await_clients(fleet, seconds):
-    for name, node in fleet.nodes.items():
-        if name.startswith("client"):
-            node.process.wait_for_log("<client done>", timeout=120 + 4 * seconds)
+    def are_done():
+        for name in fleet.nodes:
+            fleet.supervise(name)
+        clients = [node for name, node in fleet.nodes.items() if name.startswith("client")]
+        return all("<client done>" in client.process.logs() for client in clients)
+
+    fleet.project.wait_until(are_done, "the clients to make their calls", timeout=120 + 8 * seconds)
 
 
 def drain(fleet, patience):
@@ -85,7 +89,13 @@ def _inflict(fleet, planned, origin):
 
     targets = {fault.target for fault in planned}
     with ThreadPoolExecutor(len(targets) or 1) as threads:
-        list(threads.map(afflict, targets))
+        afflictions = {target: threads.submit(afflict, target) for target in targets}
+        while wait(afflictions.values(), timeout=0.1).not_done:
+            for name in fleet.nodes:
+                if name not in afflictions or afflictions[name].done():
+                    fleet.supervise(name)
+        for each in afflictions.values():
+            each.result()
 
 
 def _history(fleet, name):
