@@ -1,5 +1,7 @@
 """Short chaos runs: one that must be clean, and two that must not be, with a safeguard taken out of the app."""
 
+from collections import Counter
+
 import pytest
 
 from tests.chaos.plan import KINDS
@@ -18,10 +20,6 @@ Evidence.seems_lost = lambda *_: False
 """
 
 
-def keys_of(outcome, event):
-    return {entry["key"] for entry in outcome.entries if entry["event"] == event}
-
-
 def test_the_promises_hold_under_every_kind_of_fault(tmp_path):
     nodes = ("beat1", "beat2", "prefork1", "threads1", "client1")
     outcome = run(tmp_path, seed=1, occurrences=1000, faults=len(KINDS), seconds=20, nodes=nodes)
@@ -32,9 +30,10 @@ def test_the_promises_hold_under_every_kind_of_fault(tmp_path):
 
 def test_without_the_guard_the_checker_counts_doubles(tmp_path):
     outcome = sabotaged(tmp_path, NO_GUARD, "repeat messages")
-    repeated = keys_of(outcome, "repeat")
-    names = {entry["name"] for entry in outcome.entries if entry["event"] == "start" and entry["task_id"] in repeated}
-    assert names & {name for name, _ in outcome.verdict.findings["doubled"] if "once" in name}, outcome.report
+    # Some copies are the broker's, and some are beat's, which sees none of its runs start.
+    starts = Counter(each["name"] for each in outcome.entries if each["event"] == "start" and not each["retries"])
+    twice = {name for name, count in starts.items() if "once" in name and count > 1}
+    assert twice and twice <= {name for name, _ in outcome.verdict.findings["doubled"]}, outcome.report
 
 
 def test_without_resending_the_checker_counts_losses(tmp_path):
