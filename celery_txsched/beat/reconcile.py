@@ -29,6 +29,7 @@ class Reconciler:
         self._settled_on: object = None
         self._complaints: set[tuple[str, str]] = set()
         self._has_declared: set[str] = set()
+        self._undeclared: set[str] = set()
 
     def run(self, code: Code) -> None:
         """Cheap unless the live beats' code, or the number of declared schedules, has changed."""
@@ -38,6 +39,9 @@ class Reconciler:
         count = queries.count_labelled(store, partition, DECLARED_LABEL)
         situation = (partition.epoch, code.manifest, {beat.manifest for beat in live}, count)
         if situation == self._settled_on:
+            # What stood in their way, such as a run-time schedule with the same id, may have gone.
+            if self._undeclared:
+                self._reconcile(partition, [address_of(None, each) for each in list(self._undeclared)[:_SLICE]], code)
             return
         self._settled_on = None
         ids = list(code.declarations)
@@ -88,8 +92,11 @@ class Reconciler:
             if isinstance(result, Exception):
                 fix = "" if isinstance(result, InvalidSchedule) else " It is left as it is."
                 self._complain(logging.ERROR, schedule_id, f"it can't be declared: {result}{fix}")
-            elif result is not None:
+                self._undeclared.add(schedule_id)
+                continue
+            if result is not None:
                 logger.info("Declared schedule %r is %s.", schedule_id, result)
+            self._undeclared.discard(schedule_id)
             self._has_declared.add(schedule_id)
         return not any(isinstance(result, str | Contended) for result in results)
 

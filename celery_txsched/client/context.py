@@ -38,7 +38,7 @@ def current_occurrence() -> Occurrence | None:
 def author() -> str:
     """Who a change is put down to."""
     task = current_task._get_current_object()
-    return acting_user.get() or (task and task.request.id) or _user_at_host()
+    return str(acting_user.get() or (task and task.request.id) or _user_at_host())
 
 
 @cache

@@ -43,7 +43,8 @@ class ScheduleId:
 
 def checked_text(value: object, name: str, most_bytes: int = MOST_ID_BYTES) -> str:
     if not isinstance(value, str) or not value:
-        raise InvalidSchedule(f"The {name} is {shown(value)}. Give text that is not empty.")
+        fix = "Give it as text, with str()." if isinstance(value, int | UUID) else "Give text that is not empty."
+        raise InvalidSchedule(f"The {name} is {shown(value)}. {fix}")
     try:
         is_too_long = len(value) > most_bytes or len(value.encode()) > most_bytes
     except UnicodeEncodeError:

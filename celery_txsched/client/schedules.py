@@ -16,7 +16,7 @@ from celery_txsched.client.context import author, pinned_tenant
 from celery_txsched.client.finding import Search
 from celery_txsched.client.ids import ScheduleId, checked_parent, checked_text, known_id
 from celery_txsched.client.views import Change, Receipt, Run, Schedule, run_view
-from celery_txsched.errors import InvalidSchedule, ScheduleNotFound, ScheduleSettled
+from celery_txsched.errors import InvalidSchedule, ScheduleNotFound, ScheduleSettled, SettingsError
 from celery_txsched.rules import control, extras, standing
 from celery_txsched.rules.keywords import as_count, one_of
 from celery_txsched.rules.record import Act, ClosedRun, OpenRun, Record
@@ -37,6 +37,10 @@ class Schedules:
     """The schedules of a Celery app. It does no I/O until used, and is safe across threads and fork."""
 
     def __init__(self, app: Celery) -> None:
+        if not isinstance(app, Celery):
+            raise SettingsError(
+                f"Schedules takes your Celery app, not a {type(app).__name__}. A URL goes in txsched_url."
+            )
         self._app = app
         self._chosen_tenant: tuple[str | None] | None = None
 
@@ -194,7 +198,7 @@ class Schedules:
             if record is None:
                 raise ScheduleNotFound(f"There is no schedule {name}. Check the id and the tenant.")
             if is_over(record):
-                raise ScheduleSettled(f"Schedule {name} is {record.state}. Place or declare it again.")
+                raise ScheduleSettled(f"Schedule {name} is {record.state}. {_way_back(record)}")
             return change(record, act)
 
         result: T = self._execute(Command(schedule_id, rule, author()))
@@ -209,3 +213,11 @@ class Schedules:
 
     def _add_runs(self, given_id: object, add: Callable[[Record, Act], tuple[Record, T]]) -> T:
         return self._change(given_id, standing.takes_no_runs, add)
+
+
+def _way_back(record: Record) -> str:
+    if record.is_retired:
+        return "No live beat declares it. Deploy code that does."
+    if record.declared is not None:
+        return "To start it afresh, delete it or change its declaration."
+    return "Place it again." if record.state == "cancelled" else "Trigger it for one more run, or delete and place it."

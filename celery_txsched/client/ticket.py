@@ -29,6 +29,8 @@ class Ticket(Struct, frozen=True, array_like=True, omit_defaults=True):
     # Only where a beat_schedule entry sets its own task id.
     task_id: str = ""
     predecessors: tuple[str, ...] = ()
+    # A retry or replacement that is no longer the schedule's own call, so beat can't send it again.
+    is_altered: bool = False
 
 
 _encode = json.Encoder().encode

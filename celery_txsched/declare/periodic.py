@@ -133,9 +133,10 @@ def _as_task(decorated: Any) -> tuple[Any, TaskSource | None]:
         return decorated, source
     if is_message_class(decorated):
         return decorated, None
-    if not inspect.isfunction(decorated) or inspect.iscoroutinefunction(decorated):
+    is_named_function = inspect.isfunction(decorated) and decorated.__name__.isidentifier()
+    if not is_named_function or inspect.iscoroutinefunction(decorated):
         raise InvalidSchedule(
-            f"@periodic can't go on {shown(decorated)}. Put it on a task, a plain (not async) function, a handler "
+            f"@periodic can't go on {shown(decorated)}. Put it on a task, a plain def, a handler "
             "or a message class, above @dataclass."
         )
     is_handler = handled_by(decorated) is not None

@@ -55,9 +55,13 @@ def started(record: Record, start: Start, now: datetime) -> Record:
     run = awaited_run(record, start.key, start.serial, start.step)
     for predecessor in start.predecessors:
         run = run or held_run(record, predecessor)
-    if run is None or (run.start_by is not None and now > run.start_by):
+    if run is None or run.final or (run.start_by is not None and now > run.start_by):
         return record
-    running = replace(
+    return with_run(record, _running(run, start, now))
+
+
+def _running(run: OpenRun, start: Start, now: datetime) -> OpenRun:
+    return replace(
         run,
         phase="running",
         look_at=now + start.lease,
@@ -69,17 +73,29 @@ def started(record: Record, start: Start, now: datetime) -> Record:
         start_by=None,
         error=None,
     )
-    return with_run(record, running)
+
+
+def given_up(record: Record, run: OpenRun, now: datetime, reason: str) -> Record:
+    """Close a run as lost. That is a guess, so for a while it can still be `reclaimed`."""
+    if not run.final:
+        kept = replace(run, call=None, resendable=False, look_at=now)
+        record = replace(record, abandoned=(*record.abandoned, kept)[-_MOST_ABANDONED:])
+    return concluded(record, run, "lost", now, reason)
+
+
+def _was_only_late(run: OpenRun, start: Start) -> bool:
+    if (run.key, run.serial) != (start.key, start.serial) or run.step is None:
+        return False
+    return start.step > run.step or (run.phase == "running" and run.holder in (start.holder, *start.predecessors))
 
 
 def reclaimed(record: Record, start: Start, now: datetime) -> Record:
-    """Start a run that was given up as lost, for a delivery that holds it and knows that it never began."""
-    holders = (start.holder, *start.predecessors)
-    run = next((run for run in record.abandoned if run.holder in holders), None)
+    """Start a run that was given up as lost: for its retry, or for a holder that knows that it never began."""
+    run = next((run for run in record.abandoned if _was_only_late(run, start)), None)
     if run is None:
         return record
     record = replace(record, abandoned=tuple(other for other in record.abandoned if other is not run))
-    run = replace(run, holder=start.holder, worker=start.worker, started_at=now, look_at=now + start.lease)
+    run = _running(replace(run, started_at=None) if run.step == (0, 0) == start.step else run, start, now)
     if record.cadence is None and run.mark is not None:
         record = replace(record, state="active", run_count=record.run_count - 1)
     else:
@@ -109,7 +125,9 @@ def continued(
     """The attempt ended by sending a retry or a replacement. Until that starts, there is no lease."""
     if run.final:
         return concluded(record, run, "withdrawn", now, error)
-    run = replace(waiting(run, sent, now, stale_after), resendable=resendable, resends=0, error=brief(error))
+    # The new message has its own expiry.
+    run = waiting(replace(run, expires_at=None), sent, now, stale_after)
+    run = replace(run, resendable=resendable, resends=0, error=brief(error))
     record = with_run(record, run)
     return record if run.mark is None else admitted(record)
 
@@ -120,10 +138,7 @@ def crashed(
     """Its worker died. ``redelivers`` says whether Celery alone would have run it again."""
     on_crash = record.policy.on_crash or ("rerun" if redelivers else "abandon")
     if on_crash == "abandon" or run.final or run.crashes >= MOST_RERUNS:
-        if not run.final:
-            kept = replace(run, call=None, resendable=False, look_at=now)
-            record = replace(record, abandoned=(*record.abandoned, kept)[-_MOST_ABANDONED:])
-        return concluded(record, run, "lost", now, reason)
+        return given_up(record, run, now, reason)
     if run.mark is not None and record.cadence is not None:
         record, run = admitted(record), replace(run, mark=None)
     rerun = replace(

@@ -72,6 +72,9 @@ def succeeded(record: Record, run: OpenRun, steering: Steering | None, now: date
     is_timed = steering.at is not None or steering.after is not None
     if record.cadence is None and (is_timed or steering.cancel):
         record = replace(record, state=state_before)
+    elif is_timed and record.state == "finished" and record.policy.end_at is not None and not record.is_retired:
+        # Its next slot is past the end, but the time asked for may not be. Moving it checks the bounds again.
+        record = replace(record, state="active")
     if settled(record):
         return record
     if steering.cancel:

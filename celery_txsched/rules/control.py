@@ -51,6 +51,8 @@ def cancel(record: Record, act: Act, note: str | None = None) -> tuple[Record, b
     record = recalled(record, act.now)
     if is_too_late and not settled(record) and marked_run(record) is None:
         record = after_admitted(record, act.now)
+    if had_waiting_run and record.cadence is not None and record.state == "finished" and not record.is_retired:
+        record = replace(record, state="active")  # Its last run is still to come.
     if is_too_late or settled(record):
         return (with_edit(record, "cancelled", act, note) if had_waiting_run else record), had_waiting_run
     return with_edit(replace(cancelled(record), note=None), "cancelled", act, note), True
@@ -69,6 +71,8 @@ def resume(record: Record, act: Act) -> Record:
         return record
     if record.state == "paused":
         record = admitted(record)
+    elif isinstance(record.cadence, Custom) and record.attempt and not record.runs:
+        record = replace(record, next_due_at=act.now)
     record = skipping_missed(record, act.now)
     runs = tuple(replace(run, look_at=act.now, error=None) if run.is_refused else run for run in record.runs)
     return with_edit(replace(record, runs=runs, note=None), "resumed", act)

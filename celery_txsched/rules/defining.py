@@ -146,6 +146,9 @@ def edited(record: Record, definition: Definition, act: Act) -> Record:
     )
     record = with_calls_pinned(record, "superseded")
     record = replace(record, call=definition.call, digest=definition.digest, policy=definition.policy)
+    if definition.policy.overlap == "allow":
+        runs = (replace(run, phase="unsent", look_at=act.now) if run.phase == "held" else run for run in record.runs)
+        record = replace(record, runs=tuple(runs))
     if not keeps_time:
         record = admitted(record)
         cadence, due_at = _first_occurrence(definition, act.now, is_new=False)

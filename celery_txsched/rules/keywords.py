@@ -114,7 +114,18 @@ def _refuse_contradictions(policy: Policy, cadence: Cadence | Every | Delay | No
         )
 
 
+_ELSEWHERE = {
+    "tenant": "Use schedules.tenant(name).",
+    "eta": "Use at=.",
+    "countdown": "Use after=.",
+    "args": "Put them in the signature: task.s(...).",
+    "kwargs": "Put them in the signature: task.s(...).",
+}
+
+
 def _unknown_keyword(name: str) -> str:
+    if name in _ELSEWHERE:
+        return f"{name!r} is not a keyword here. {_ELSEWHERE[name]}"
     known = [*_CHECKS, "cron", "every", "delay", "time_zone", "at", "after", "if_pending", "if_spent"]
     close = [match for match in get_close_matches(name, known, n=2) if match != name]
     if close:

@@ -11,7 +11,7 @@ from celery_txsched.rules.outlook import Outlook
 from celery_txsched.rules.overlap import on_overlap
 from celery_txsched.rules.record import ClosedRun, ClosedStatus, OpenRun, Record
 from celery_txsched.rules.recovery import swept, with_blockers_resent, with_room
-from celery_txsched.rules.runs import brief, marked_run, with_line
+from celery_txsched.rules.runs import FAILURES, brief, marked_run, with_line
 from celery_txsched.rules.schedule import after_refused, occurrence_key
 from celery_txsched.rules.timing import admitted, advanced, jitter_offset
 
@@ -63,10 +63,10 @@ def _fire(record: Record, outlook: Outlook) -> Record:
             return record
     if isinstance(record.cadence, Delay) and any(run.role != "extra" for run in record.runs):
         # No slot passed: this due time only stands in until the open run ends.
-        return advanced(with_blockers_resent(record, outlook), now)
+        return with_blockers_resent(advanced(record, now), outlook)
 
     start_by = None
-    if record.policy.grace is not None:
+    if record.policy.grace is not None and not _is_resumed_after_failure(record):
         span = record.policy.grace + jitter_offset(record)
         record = _at_latest_slot(record, now, now - span)
         if record.next_due_at + span < now:
@@ -77,7 +77,7 @@ def _fire(record: Record, outlook: Outlook) -> Record:
 
     verdict = on_overlap(record.policy.overlap, record.runs, is_only_chance=record.cadence is None)
     if verdict == "skip":
-        return advanced(_passed_over(with_blockers_resent(record, outlook), "skipped", now), now)
+        return with_blockers_resent(advanced(_passed_over(record, "skipped", now), now), outlook)
     record = with_room(record, now)
     serial = record.serial + 1
     run = OpenRun(occurrence_key(record), serial, record.next_due_at, now, "unsent", now, mark=now, start_by=start_by)
@@ -85,6 +85,12 @@ def _fire(record: Record, outlook: Outlook) -> Record:
         run = replace(run, phase="held", look_at=None)
         return admitted(replace(record, serial=serial, runs=(*record.runs, run)))
     return replace(record, serial=serial, runs=(*record.runs, run))
+
+
+def _is_resumed_after_failure(record: Record) -> bool:
+    """Grace is about an occurrence's first start."""
+    last = record.last_run
+    return last is not None and last.status in FAILURES and last.key == occurrence_key(record)
 
 
 def _asked(record: Record, cadence: Custom, outlook: Outlook) -> tuple[Record, bool]:

@@ -1,6 +1,7 @@
 """What is stored of a schedule and its runs.
 
-Structs are stored as arrays, so their field order is the format: only ever append, with a default.
+These structs are the stored format, field order included. A release drops the fields that it doesn't know when it
+writes, so a record that uses a new one needs a new format number, which older releases leave alone.
 """
 
 from __future__ import annotations
@@ -163,12 +164,17 @@ class Record(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     note: str | None = None
     # Until the first edit there is no log of changes: the creation is read from this record.
     has_edits: bool = False
-    # Runs lately given up as lost, in case their worker was only waiting for the answer to its start.
+    # Runs lately given up as lost, in case their retry, or the answer to their start, was only late.
     abandoned: tuple[OpenRun, ...] = ()
     # Stored empty: the first two are in the record's key.
     id: str = ""
     tenant: str | None = None
     journal: Journal | None = None
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether it came from code that no live beat has any more."""
+        return self.declared is not None and self.declared.retired_from is not None
 
 
 class Act(Struct, frozen=True):

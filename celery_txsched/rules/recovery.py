@@ -6,11 +6,11 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from celery_txsched.rules.attempts import crashed
+from celery_txsched.rules.attempts import crashed, given_up
 from celery_txsched.rules.closing import concluded
 from celery_txsched.rules.outlook import Outlook
 from celery_txsched.rules.record import OpenRun, Record
-from celery_txsched.rules.runs import find_run, with_run
+from celery_txsched.rules.runs import find_run, mended, with_run
 
 MOST_OPEN_RUNS = 1000
 
@@ -55,7 +55,8 @@ def _waited(record: Record, run: OpenRun, outlook: Outlook) -> Record:
     if _has_expired(run, now):
         return concluded(record, run, "expired", now, "Its message expired.")
     is_being_retried = run.phase == "unsent" and (run.mark is not None or not run.refusals)
-    if now - run.opened_at > outlook.retention and not is_being_retried:
+    waits_since = run.stale_at if run.stale_at and not run.resends else run.opened_at
+    if now - waits_since > outlook.retention and not is_being_retried:
         return concluded(record, run, "expired", now, "No worker started it within txsched_retention.")
     if run.phase != "sent":
         return record
@@ -66,15 +67,15 @@ def _waited(record: Record, run: OpenRun, outlook: Outlook) -> Record:
 
 def _resent(record: Record, run: OpenRun, now: datetime) -> Record:
     if not run.resendable:
-        return concluded(record, run, "lost", now, "The message of its retry or replacement was lost.")
+        return given_up(record, run, now, "The message of its retry or replacement seems lost.")
     return with_run(record, replace(run, phase="unsent", look_at=now, resends=run.resends + 1))
 
 
 def with_blockers_resent(record: Record, outlook: Outlook) -> Record:
     """Send a stale run again in place of the slot that it blocks. This needs no evidence."""
     for run in record.runs:
-        if run.phase == "sent" and run.resendable and run.stale_at and run.stale_at <= outlook.now:
-            return _resent(record, run, outlook.now)
+        if run.phase == "sent" and run.stale_at and run.stale_at <= outlook.now:
+            return _resent(record, mended(run) if run.resends else run, outlook.now)
     return record
 
 

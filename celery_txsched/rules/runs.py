@@ -76,6 +76,11 @@ def with_calls_pinned(record: Record, role: Literal["superseded", "extra"] | Non
     return replace(record, runs=tuple(runs))
 
 
+def mended(run: OpenRun) -> OpenRun:
+    """Take the schedule's present call. An old one that gets nowhere would block the edit that mends it."""
+    return run if run.has_started else replace(run, call=None)
+
+
 def line_for(run: OpenRun, status: ClosedStatus, now: datetime, error: str | None = None) -> ClosedRun:
     retries = run.step[1] if run.step else 0
     return ClosedRun(run.key, run.serial, status, run.due_at, now, run.started_at, run.worker, brief(error), retries)

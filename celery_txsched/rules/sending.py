@@ -11,7 +11,7 @@ from celery_txsched.rules.backoff import RetryPolicy, backoff_delay
 from celery_txsched.rules.closing import concluded
 from celery_txsched.rules.instants import NO_TIME
 from celery_txsched.rules.record import OpenRun, Record
-from celery_txsched.rules.runs import brief, find_run, with_run
+from celery_txsched.rules.runs import brief, find_run, mended, with_run
 from celery_txsched.rules.schedule import after_refused
 from celery_txsched.rules.timing import admitted
 
@@ -98,7 +98,6 @@ def refused(record: Record, run: OpenRun, reason: str, now: datetime, retry: Ret
 
 
 def _refused_by_broker(record: Record, run: OpenRun, delivery: Refused, now: datetime, retry: RetryPolicy) -> Record:
-    if run.role == "superseded" and run.refusals and not delivery.broker_is_down:
-        # The old call can't be sent at all, and would block the edit that mends it for good.
-        run = replace(run, role="scheduled", call=None)
+    if run.refusals and not delivery.broker_is_down:
+        run = mended(run)
     return refused(record, run, delivery.reason, now, retry)

@@ -20,8 +20,8 @@ def is_declared(record: Record) -> bool:
 
 def is_failing(record: Record) -> bool:
     """Whether its last occurrence was refused, failed or lost. Cancelling or retiring it ends the alarm."""
-    if record.failure_count or record.last_error is not None:
-        return record.state != "cancelled" and (record.declared is None or is_declared(record))
+    if record.failure_count or record.attempt:
+        return not takes_no_runs(record)
     return bool(record.runs) and any(run.is_refused for run in record.runs)
 
 
@@ -31,7 +31,7 @@ def is_purgeable(record: Record) -> bool:
 
 def takes_no_runs(record: Record) -> bool:
     """Whether even a trigger is refused: it was cancelled, or its code has gone."""
-    return record.state == "cancelled" or (record.declared is not None and not is_declared(record))
+    return record.state == "cancelled" or record.is_retired
 
 
 def retry_at(record: Record) -> datetime | None:

@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
+from celery_txsched.rules.cadence import Delay
 from celery_txsched.rules.instants import MILLISECOND, NO_TIME
 from celery_txsched.rules.record import Record
 from celery_txsched.rules.runs import marked_run, with_run
@@ -34,6 +35,9 @@ def within_bounds(record: Record) -> Record:
 def advanced(record: Record, seen_at: datetime) -> Record:
     """Move past the current occurrence, and past the slots that had fired by ``seen_at``."""
     slot_time = max(seen_at - jitter_offset(record), record.next_due_at)
+    start_at = record.policy.start_at
+    if start_at is not None and slot_time < start_at:  # An edit has put it off.
+        slot_time = start_at - (record.cadence.period if isinstance(record.cadence, Delay) else MILLISECOND)
     return within_bounds(after_admitted(record, slot_time))
 
 
@@ -50,7 +54,7 @@ def admitted(record: Record) -> Record:
 
 
 def moved_to(record: Record, due_at: datetime) -> Record:
-    record = admitted(record)
+    record, due_at = admitted(record), max(due_at, record.policy.start_at or due_at)
     return record if settled(record) else within_bounds(replace(record, next_due_at=due_at))
 
 

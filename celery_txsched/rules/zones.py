@@ -42,6 +42,9 @@ def _hint(folded: str) -> str:
     # The closest name to "UTC+2" is "Etc/GMT+2", which lies two hours *behind* UTC.
     if folded.removeprefix("utc").removeprefix("gmt").lstrip().startswith(("+", "-")):
         return f"An offset says nothing about clock changes. {_USE_A_NAME}"
+    # The closest name to "PST" is "MST", which is an hour off.
+    if 3 <= len(folded) <= 4 and folded.endswith("t"):
+        return f"An abbreviation can stand for several zones. {_USE_A_NAME}"
     spellings = {key.rpartition("/")[2]: zone for key, zone in _zones().items()} | _zones()
     close = get_close_matches(folded.replace(" ", "_"), spellings, n=1)
     return f"Did you mean {spellings[close[0]]!r}?" if close else _USE_A_NAME

@@ -37,7 +37,7 @@ class Change(Struct):
 def change_for(
     partition: Partition, before: Snapshot, record: Record | None, now: datetime, token: bytes, history: int
 ) -> Change:
-    address, old = before.address, before.record
+    address, old = before.address, before.as_written or before.record
     if record is None:
         commands = _index_commands(partition, address, old, None, now)
         commands.append((b"UNLINK", partition.history(address), partition.edits(address)))
@@ -69,7 +69,7 @@ def _is_routine(old: Record | None, new: Record) -> bool:
         old.policy is new.policy
         and old.declared is new.declared
         and old.failure_count == new.failure_count
-        and old.last_error == new.last_error
+        and old.attempt == new.attempt
     )
 
 

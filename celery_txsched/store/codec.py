@@ -42,6 +42,8 @@ class Snapshot(Struct, gc=False):
     # It must be written even if no rule changes it: to fold in starts, or to end a claim.
     is_untidy: bool = False
     problem: UnreadableRecord | NewerFormat | None = None
+    # The record without its appended starts, if it has any. The indexes still describe that one.
+    as_written: Record | None = None
 
 
 def stamp_of(value: bytes) -> bytes:
@@ -72,7 +74,7 @@ def unpack(address: bytes, value: bytes | None, *, is_claimed: bool = False) -> 
         force_setattr(record, "tenant", tenant)
         if end == len(value):
             return Snapshot(address, stamp, record, is_claimed)
-        return Snapshot(address, stamp, _with_starts(record, value, end), True)
+        return Snapshot(address, stamp, _with_starts(record, value, end), True, as_written=record)
     except (DecodeError, struct.error, ValueError, OverflowError) as error:
         message = f"The record of schedule {schedule_id!r} can't be read ({error}). Delete it, and place it again."
         return Snapshot(address, stamp, None, problem=UnreadableRecord(message))

@@ -17,7 +17,7 @@ from celery_txsched.settings import Settings
 from celery_txsched.store import receipts, scripts
 from celery_txsched.store.change import Change
 from celery_txsched.store.clock import Clock, Moment
-from celery_txsched.store.codec import Snapshot, UnreadableRecord, encode, unpack
+from celery_txsched.store.codec import FORMAT, Snapshot, UnreadableRecord, encode, unpack
 from celery_txsched.store.keys import DECLARED_LABEL, FAILING_LABEL, STATE_LABELS, Partition
 from celery_txsched.store.link import Link
 from celery_txsched.store.namespace import Namespace
@@ -78,7 +78,7 @@ class Store:
 
     def start(self, partition: Partition, address: bytes, start: Start) -> Reading:
         """Ask to start a run. The record that comes back shows who holds it."""
-        arguments = (address, encode(start), start.lease // MILLISECOND)
+        arguments = (address, encode(start), start.lease // MILLISECOND, FORMAT)
         now, value = self._run(scripts.START, partition, arguments, durable=True)
         return Reading(partition, [unpack(address, value)], self.clock.from_script(now))
 

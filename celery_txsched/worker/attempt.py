@@ -39,9 +39,8 @@ class Attempt:
     worker: str
     # In a pool's child, whatever ends the process is for the main process to report.
     is_in_main_process: bool = False
-    # The retry or replacement that it sent, and whether beat could send the same again.
+    # The retry or replacement that it sent.
     continuation: Sent | None = None
-    is_resendable: bool = True
 
     @property
     def step(self) -> tuple[int, int]:
@@ -96,9 +95,10 @@ def on_publish(
     attempt = _current.get()
     if attempt is None or headers.get("id") != attempt.request["id"] or step_of(headers) <= attempt.step:
         return
+    if step_of(headers)[0] or not _has_same_arguments(attempt.request, body):
+        attempt.ticket = replace(attempt.ticket, is_altered=True)
     headers[TICKET_HEADER] = as_header(replace(attempt.ticket, predecessors=()))
     attempt.continuation = sent_from(headers, declare, routing_key)
-    attempt.is_resendable = step_of(headers)[0] == 0 and _has_same_arguments(attempt.request, body)
 
 
 def _has_same_arguments(request: Mapping[str, Any], body: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from celery import Task, states
@@ -109,5 +109,8 @@ def _outcome(
         return outcomes.continued(attempt, sent, raised.exc and reason_for(raised.exc), store.settings)
     if attempt.continuation is not None:
         return outcomes.continued(attempt, attempt.continuation, None, store.settings)
-    steering = steering_for(task.app, store, record, wish.value, store.clock.since(reading.moment))
-    return outcomes.finished(attempt, "succeeded", steering=steering, started=run)
+    if wish.value is None:
+        return outcomes.finished(attempt, "succeeded", started=run)
+    # Worked out inside the report, which is retried: it may need to read large arguments from Redis.
+    steering = cache(partial(steering_for, task.app, store, record, wish.value, store.clock.since(reading.moment)))
+    return lambda current, now: outcomes.finished(attempt, "succeeded", steering=steering(), started=run)(current, now)

@@ -12,7 +12,7 @@ from celery_txsched.rules import attempts
 from celery_txsched.rules.backoff import RetryPolicy
 from celery_txsched.rules.closing import Steering, concluded, succeeded
 from celery_txsched.rules.record import OpenRun, Record
-from celery_txsched.rules.runs import held_run, line_for
+from celery_txsched.rules.runs import held_run, line_for, with_run
 from celery_txsched.rules.sending import Sent
 from celery_txsched.settings import Settings
 from celery_txsched.worker.attempt import Attempt
@@ -49,7 +49,7 @@ def finished(
 
 def continued(attempt: Attempt, sent: Sent, error: str | None, settings: Settings) -> Report:
     def change(record: Record, run: OpenRun, now: datetime) -> Record:
-        resendable = run.resendable and attempt.is_resendable
+        resendable = not attempt.ticket.is_altered
         return attempts.continued(
             record, run, sent, now, stale_after=settings.stale_after, resendable=resendable, error=error
         )
@@ -67,9 +67,8 @@ def handed_back(attempt: Attempt, wait: timedelta, settings: Settings) -> Report
         else:
             run = replace(run, step=(nesting, retries - 1))
         queue = run.queue or (attempt.request.get("delivery_info") or {}).get("routing_key") or ""
-        return attempts.continued(
-            record, run, Sent(queue, wait), now, stale_after=settings.stale_after, resendable=run.resendable, error=None
-        )
+        sent = Sent(queue, wait, None if run.expires_at is None else run.expires_at - now)
+        return continued(attempt, sent, None, settings)(with_run(record, run), now)
 
     return _if_held(attempt, change)
 

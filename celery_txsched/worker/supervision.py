@@ -47,6 +47,9 @@ def on_unknown(method: Method, consumer: Any, body: Any, message: Any, error: Ex
         return method(consumer, body, message, error)
     if _is_duplicate(consumer.app, attempt):
         # Celery would write FAILURE over the result of the original.
+        logger.warning(
+            "Dropped %s: this worker knows neither its task nor a run that waits for it.", attempt.ticket.key
+        )
         return message.ack_log_error(logger, consumer.connection_errors)
     reason = f"The worker {consumer.hostname} does not know the task {message.headers.get('task')!r}."
     logger.error("Run %s of schedule %r is refused: %s", attempt.ticket.key, attempt.ticket.schedule_id, reason)

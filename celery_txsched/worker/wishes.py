@@ -11,12 +11,13 @@ from celery_txsched.client.arguments import check_arguments
 from celery_txsched.client.messages import is_message, message_target
 from celery_txsched.client.payload import decode_payload, encode_payload
 from celery_txsched.client.steering import CancelPeriodic, Next
-from celery_txsched.errors import InvalidSchedule, TxSchedError
+from celery_txsched.errors import InvalidSchedule
 from celery_txsched.rules.closing import Steering
 from celery_txsched.rules.instants import NO_TIME
 from celery_txsched.rules.record import Call, Record
 from celery_txsched.rules.times import as_duration, as_instant, shown
 from celery_txsched.store.change import name_of
+from celery_txsched.store.codec import UnreadableRecord
 from celery_txsched.store.store import Store
 
 logger = logging.getLogger("celery_txsched")
@@ -26,27 +27,22 @@ def steering_for(
     app: Celery,
     store: Store,
     record: Record,
-    wish: Next | timedelta | datetime | CancelPeriodic | None,
+    wish: Next | timedelta | datetime | CancelPeriodic,
     now: datetime,
 ) -> Steering | None:
-    if wish is None:
-        return None
     if isinstance(wish, CancelPeriodic):
         return Steering(cancel=True)
     try:
         if isinstance(wish, Next):
             return _from_next(app, store, record, wish)
         if isinstance(wish, datetime):
-            steering, is_past = Steering(at=(at := as_instant(wish, "the time returned"))), at < now
+            steering = Steering(at=as_instant(wish, "the time returned"))
         else:
-            steering, is_past = (
-                Steering(after=as_duration(wish, "the time returned", allow_negative=True)),
-                wish < NO_TIME,
-            )
-    except (TxSchedError, ValueError) as error:
+            steering = Steering(after=as_duration(wish, "the time returned", allow_negative=True))
+    except (UnreadableRecord, ValueError) as error:
         logger.error("Schedule %s keeps its cadence: its run asked for what can't be done: %s", name_of(record), error)
         return Steering(error=f"Bad Next: {error}")
-    if is_past:
+    if wish < now if isinstance(wish, datetime) else wish < NO_TIME:
         logger.warning("Schedule %s keeps its cadence: its run returned %r, which is past.", name_of(record), wish)
         return None
     return steering

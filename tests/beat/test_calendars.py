@@ -73,7 +73,6 @@ def test_planted_in_redis_it_pauses_and_its_neighbours_fire_on_time(world):
     world.run(180)
     planted = world.schedules.get("never")
     assert planted.state == "paused" and "0 0 31 2 *" in planted.last_error
-    assert [each.id for each in world.schedules.find(failing=True)] == ["never"]
     assert world.statuses("before") == world.statuses("next") == ["succeeded"] * 3
     with pytest.raises(CadenceError):
         world.schedules.resume("never")

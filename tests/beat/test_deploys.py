@@ -177,3 +177,12 @@ def test_apps_may_share_a_namespace_that_they_name(make_world):
     world.app.main = "another"
     heartbeats(world.new_beat({"B": entry()}), first)
     assert picture(world) == {"A": ("active",), "B": ("active",)}
+
+
+def test_a_declaration_takes_the_id_once_a_run_time_schedule_has_given_it_up(world):
+    world.schedules.recurring("a", world.job, every=60)
+    beat = world.new_beat({"a": entry()})
+    heartbeats(beat)
+    world.schedules.cancel("a")
+    beat.keep_house()
+    assert (world.schedules.get("a").declared, world.schedules.get("a").state) == (True, "active")

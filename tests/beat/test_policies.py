@@ -263,3 +263,32 @@ def test_a_canvas_takes_no_policy_that_needs_its_end(world, keywords):
     with pytest.raises(InvalidSchedule, match="can't be seen"):
         world.schedules.recurring("a", canvas, **keywords)
     assert world.schedules.recurring("a", canvas, every=5).schedule.policy["overlap"] == "allow"
+
+
+@pytest.mark.parametrize("cadence", [{"cron": "* * * * *"}, {"every": 60}, {"delay": 60}])
+@pytest.mark.parametrize("while_it_is", ["due", "running"])
+def test_an_edit_that_sets_start_at_puts_off_everything_after_the_slot_in_hand(world, cadence, while_it_is):
+    world.schedules.recurring("a", world.job, initial_delay=0, **cadence)
+    if while_it_is == "running":
+        world.fire()
+        running = world.begin(world.take()[0])
+    world.schedules.recurring("a", world.job, start_at=at(HOUR), **cadence)
+    if while_it_is == "running":
+        running.end()
+    world.run(HOUR + 60)
+    assert world.starts() == [0, HOUR, HOUR + 60]
+
+
+def test_an_edit_that_allows_overlap_releases_the_run_that_waits(world):
+    world.schedules.recurring("a", world.job, every=5, initial_delay=0, overlap="queue")
+    world.run(5, world.fire)
+    world.schedules.recurring("a", world.job, every=5, overlap="allow")
+    world.fire()
+    assert len(world.take()) == 2
+
+
+def test_cancelling_the_queued_last_run_frees_the_id(world):
+    world.schedules.recurring("a", world.job, every=60, initial_delay=0, max_runs=1)
+    world.fire()
+    assert world.schedules.cancel("a") is True
+    assert world.schedules.recurring("a", world.job, every=60, initial_delay=0, max_runs=1).outcome == "created"

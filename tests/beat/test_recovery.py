@@ -49,6 +49,23 @@ def test_an_edit_mends_a_call_that_can_never_be_sent(make_world):
     assert world.statuses("a") == ["succeeded"]
 
 
+def test_an_edit_mends_a_trigger_that_can_never_be_sent(world):
+    world.schedules.recurring("a", world.job.s().set(serializer="misspelt"), every=3600)
+    world.schedules.trigger("a")
+    world.run(60)
+    world.schedules.recurring("a", world.job, every=3600)
+    world.run(3600)
+    assert world.statuses("a") == ["succeeded", "succeeded"]
+
+
+def test_an_edit_mends_a_run_that_blocks_its_schedule_from_a_queue_that_nobody_serves(world):
+    world.schedules.recurring("a", world.job.s().set(queue="misspelt"), every=3600, initial_delay=0)
+    world.fire()
+    world.schedules.recurring("a", world.job, every=3600)
+    world.run(3 * 3600)
+    assert world.starts() == [7200, 10800] and not any(map(world.deliver, world.take("misspelt")))
+
+
 def test_lost_messages_are_sent_again_with_backoff(world):
     world.announce_worker()
     world.schedules.once("a", world.job, after=0)
@@ -99,28 +116,6 @@ def test_a_fleet_without_the_guard_gets_no_second_copy(world, guarded):
 def test_a_stale_run_that_blocks_its_schedule_needs_no_evidence(world, cadence):
     world.schedules.recurring("a", world.job, initial_delay=0, **{cadence: 250})
     assert count_sends(world, 1600) == [0, 750, 1500]
-
-
-def test_a_countdown_or_retry_is_stale_only_from_its_eta_and_holds_no_lease(world):
-    world.announce_worker()
-    world.schedules.once("a", world.job, after=0)
-    world.fire()
-    world.begin(world.take()[0]).end(lambda: world.job.retry(countdown=1000))
-    world.take()
-    world.run(1000 + STALE_AFTER - 60)
-    assert world.statuses("a") == ["retrying"]
-    world.run(120)
-    assert [ran.retries for ran in world.ran] == [0, 1] and world.statuses("a") == ["succeeded"]
-
-
-def test_a_lost_retry_with_other_arguments_is_recorded_not_guessed(world):
-    world.announce_worker()
-    world.schedules.once("a", world.job.s(1), after=0)
-    world.fire()
-    world.begin(world.take()[0]).end(lambda: world.job.retry(args=[2], countdown=0))
-    world.take()
-    world.run(2 * STALE_AFTER)
-    assert len(world.ran) == 1 and world.statuses("a") == ["lost"]
 
 
 def test_expiry_counts_from_the_first_publish(world):

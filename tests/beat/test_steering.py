@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from celery_txsched import CancelPeriodic, InvalidSchedule, Next, ScheduleSettled, periodic
+from celery_txsched import CancelPeriodic, InvalidSchedule, Next, ScheduleSettled, StoreUnavailable, periodic
+from celery_txsched.worker.reporting import deliver_pending
 from tests.support.world import START
 
 MINUTE = timedelta(minutes=1)
@@ -155,3 +156,22 @@ def test_backfill_limits(world):
         assert len(world.schedules.backfill("a", START - 500 * MINUTE, START)) == 500
     with pytest.raises(InvalidSchedule, match="limit of 1,000"):
         world.schedules.backfill("a", START - MINUTE, START)
+
+
+def test_next_may_ask_for_a_time_within_end_at_when_the_next_slot_is_past_it(world):
+    world.schedules.recurring("a", world.job, every=3600, initial_delay=0, end_at=START + 30 * MINUTE)
+    world.during = lambda: Next(after=600)
+    world.run(7200)
+    assert world.starts() == [0, 600, 1200, 1800] and world.schedules.get("a").state == "finished"
+
+
+def test_next_is_not_lost_when_redis_fails_as_large_arguments_are_read(world, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise StoreUnavailable
+
+    world.schedules.once("a", world.job.s("x" * 2000), after=0)
+    world.during = lambda: monkeypatch.setattr(world.store, "body_of", fail_once) or Next(after=60, args=["y"])
+    world.work()
+    deliver_pending()
+    assert (world.schedules.get("a").state, world.schedules.get("a").args) == ("active", ["y"])

@@ -160,13 +160,14 @@ def test_a_failed_one_shot_is_finished_and_found(world):
 
 def test_continue_on_error_false_makes_it_pending_again(world):
     world.during = fail
-    world.schedules.once("a", world.job, after=0, continue_on_error=False)
+    world.schedules.once("a", world.job, after=0, continue_on_error=False, grace=60)
     world.fire()
     (first,) = world.take()
     world.deliver(first)
     schedule = world.schedules.get("a")
     assert (schedule.state, schedule.last_error) == ("paused", "RuntimeError: no luck")
     world.during = None
+    world.advance(3600)
     assert world.schedules.resume("a").last_error is None
     world.fire()
     assert not world.deliver(first)
@@ -291,3 +292,9 @@ def test_of_many_threads_one_creates_and_one_cancels(world):
     for thread in threads:
         thread.join()
     assert sorted(outcomes) == ["created"] + ["kept"] * 7 and sorted(cancels) == [False] * 7 + [True]
+
+
+def test_a_task_whose_id_is_not_text_can_place_work(world):
+    world.during = lambda: world.schedules.once("a", world.job, after=60) and None
+    world.job.apply(task_id=123)
+    assert world.schedules.get("a").created_by == "123"

@@ -38,3 +38,9 @@ def test_anything_else_is_refused(given, hint):
         canonical_zone(given)
     assert caught.value.kind == "invalid"
     assert len(caught.value.message) < 250
+
+
+@pytest.mark.parametrize("abbreviation", ["PST", "CEST", "IST"])
+def test_an_abbreviation_gets_no_guess(abbreviation):
+    with pytest.raises(CadenceError, match="several zones"):
+        canonical_zone(abbreviation)

@@ -5,9 +5,11 @@ import logging
 import pytest
 
 from celery_txsched import StoreUnavailable, TxSchedError
+from celery_txsched.store.store import Store
 from celery_txsched.testing.server import RedisServer
+from celery_txsched.worker import admission
 from tests.support.proxy import Proxy
-from tests.support.world import World
+from tests.support.world import World, kill
 
 DECLARED = {"declared": {"task": "job", "schedule": 60}}
 
@@ -78,7 +80,7 @@ def test_a_beat_that_resends_its_opening_publishes_once(lossy):
     assert len(world.take()) == 1 and proxy.swallowed.is_set()
 
 
-@pytest.mark.parametrize("damage", ["garbage", "truncated", "wrong type", "evicted"])
+@pytest.mark.parametrize("damage", ["garbage", "truncated", "emptied", "wrong type", "evicted"])
 def test_a_damaged_record_is_set_aside_and_stops_no_other(make_world, damage, caplog):
     world = make_world(beat_schedule=DECLARED)
     for name in ("bad", "good"):
@@ -90,6 +92,8 @@ def test_a_damaged_record_is_set_aside_and_stops_no_other(make_world, damage, ca
         world.redis.delete(key)
         if value:
             world.redis.set(key, value)
+        if damage == "emptied":
+            world.redis.set(key, b"")
         if damage == "wrong type":
             world.redis.rpush(key, "x")
     if value:
@@ -178,3 +182,49 @@ def test_a_change_that_is_not_replicated_in_time_is_reported(make_world):
     for _ in range(2):
         with pytest.raises(StoreUnavailable, match="not replicated"):
             world.schedules.once("a", world.job, after=60, if_pending="keep")
+
+
+def test_a_full_redis_can_be_emptied(alone):
+    alone.schedules.once("a", alone.job, after=60)
+    alone.redis.config_set("maxmemory", 1)
+    assert alone.schedules.delete("a") and alone.schedules.get("a") is None
+
+
+def test_a_worker_appends_nothing_to_a_record_of_a_newer_format(world, monkeypatch):
+    monkeypatch.setattr(admission, "_PATIENCE", 0)
+    monkeypatch.setattr(admission, "report_later", lambda *_: None)
+    world.schedules.once("a", world.job, after=0)
+    world.fire()
+    world.redis.setrange(record_key(world, "a"), 0, b"\x02")
+    newer = world.redis.get(record_key(world, "a"))
+    assert not world.deliver(world.take()[0]) and world.redis.get(record_key(world, "a")) == newer
+    world.redis.setrange(record_key(world, "a"), 0, b"\x01")
+    assert world.deliver(world.take()[0])
+
+
+def test_a_start_that_was_never_answered_does_not_pass_to_its_copy_after_a_cancel(world, monkeypatch):
+    def unanswered(*arguments):
+        Store.start(world.store, *arguments)
+        raise StoreUnavailable
+
+    world.schedules.recurring("a", world.job, every=60, initial_delay=0)
+    world.fire()
+    monkeypatch.setattr(admission, "_PATIENCE", 0)
+    monkeypatch.setattr(admission, "report_later", lambda *_: None)
+    monkeypatch.setattr(world.store, "start", unanswered)
+    assert not world.deliver(world.take()[0])
+    monkeypatch.undo()
+    assert world.schedules.cancel("a") and not world.deliver(world.take()[0])
+
+
+def test_a_refused_trigger_that_got_through_is_no_longer_listed_as_failing(world):
+    world.schedules.recurring("a", world.job, every=3600)
+    world.schedules.trigger("a")
+    world.beat.after_publish = kill
+    world.fire()
+    world.beat.refusal = "timed out"
+    world.run(5, world.fire)
+    partition = world.store.namespace.partition_of(None)
+    assert world.redis.zrange(partition.labels, 0, -1) == [b"!:a", b"a:a"]
+    assert world.deliver(world.take()[0])
+    assert world.redis.zrange(partition.labels, 0, -1) == [b"a:a"]

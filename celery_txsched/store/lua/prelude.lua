@@ -21,5 +21,5 @@ end
 
 -- A record's header is new with every write, and its length with every appended start.
 local function stamp(value)
-  return value and string.sub(value, 1, 13) .. #value or ''
+  return value and value ~= '' and string.sub(value, 1, 13) .. #value or ''
 end

@@ -26,6 +26,10 @@ for n = 1, count do
   verdicts[n] = stamp(current[n]) == ARGV[4 * n + 5] and '1' or '0'
 end
 -- Redis refuses a script for lack of memory only at its first write, so this makes it all or nothing.
+-- A removal as that first write lets a full Redis be emptied.
+if count == 1 and ARGV[10] == '' then
+  redis.call('DEL', KEYS[2])
+end
 answer(table.concat(verdicts))
 
 local head, v, s = tonumber(first_score(due)), 0, 0
