@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from celery_txsched.client.ids import parent_namers
 from celery_txsched.client.schedules import Schedules
@@ -26,7 +27,7 @@ logger = logging.getLogger("celery_txsched")
 _watched = Watched("sqlalchemy")
 # By outermost transaction or savepoint. A released savepoint hands its changes to what encloses it.
 _waiting: WeakKeyDictionary[SessionTransaction, list[Deferred]] = WeakKeyDictionary()
-_committed: WeakKeyDictionary[SessionTransaction, list[Deferred]] = WeakKeyDictionary()
+_committed: WeakSet[SessionTransaction] = WeakSet()
 
 
 def on_commit(schedules: Schedules, session: Any, *, robust: bool = False) -> OnCommit:
@@ -62,24 +63,27 @@ def _defer(session: Session, change: Deferred) -> None:
 
 @event.listens_for(Session, "after_commit")
 def _on_commit(session: Session) -> None:
-    transaction = _innermost(session)
-    if transaction is None or not (changes := _waiting.pop(transaction, None)):
+    # Only noted: an error raised here would leave the session unusable, and later listeners may add changes.
+    if (transaction := _innermost(session)) is not None:
+        _committed.add(transaction)
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _on_end(session: Session, transaction: SessionTransaction) -> None:
+    changes = _waiting.pop(transaction, None)
+    if not changes or transaction not in _committed:
         return
     outer = transaction.parent
     # A flush has a transaction of its own, which is neither of the two kinds.
     while outer is not None and outer.parent is not None and not outer.nested:
         outer = outer.parent
     if outer is None:
-        _committed[transaction] = changes
+        _store(iter(changes))
     else:
         _waiting.setdefault(outer, []).extend(changes)
 
 
-@event.listens_for(Session, "after_transaction_end")
-def _on_end(session: Session, transaction: SessionTransaction) -> None:
-    # Only from here can an error be raised without leaving the session unusable.
-    _waiting.pop(transaction, None)
-    changes = iter(_committed.pop(transaction, ()))
+def _store(changes: Iterator[Deferred]) -> None:
     try:
         for change in changes:
             change()

@@ -185,3 +185,9 @@ def test_an_outage_after_the_commit_is_told_and_the_session_goes_on(schedules, s
     sign_up(robust=True)
     assert "'b' failed" in caplog.text
     assert session.scalar(select(func.count(Team.id))) == 2
+
+
+def test_a_change_made_by_an_after_commit_listener_is_stored(schedules, session, job, active):
+    event.listen(session, "after_commit", lambda _: on_commit(schedules, session).once("late", job, after=1))
+    saved(session, Team())
+    assert active() == ["late"]
