@@ -26,6 +26,13 @@ def entries(app: Celery, now: datetime) -> Iterator[Entry]:
     conf = ensure_conf(app)
     try:
         client = get_redis(app)
+    except RedisError as error:
+        raise _unreadable(error) from None
+    except ValueError:  # Its text may quote a part of the password.
+        raise SourceUnavailable(
+            "RedBeat's URL can't be read. Check redbeat_redis_url, and percent-encode any / ? or # in its password."
+        ) from None
+    try:
         statics = set(map(_text, client.smembers(conf.statics_key)))
         keys = sorted({_text(key) for key, _ in client.zscan_iter(conf.schedule_key, count=1000)})
         if not keys:
@@ -41,9 +48,11 @@ def entries(app: Celery, now: datetime) -> Iterator[Entry]:
                 entry.is_from_code = entry.name in statics
                 yield entry
     except (RedisError, ValueError) as error:
-        raise SourceUnavailable(
-            f"RedBeat's Redis can't be read ({reason_for(error)}). Check redbeat_redis_url."
-        ) from None
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> SourceUnavailable:
+    return SourceUnavailable(f"RedBeat's Redis can't be read ({reason_for(error)}). Check redbeat_redis_url.")
 
 
 def _fill(entry: Entry, app: Celery, reply: Any, now: datetime) -> None:

@@ -242,3 +242,9 @@ def test_the_way_back(world):
     assert [entry.name for entry in entries if entry.is_due()[0]] == ["cron waits"]
     for name in ("cron ran", "once later"):
         assert 0 < world.redis.zscore(f"{prefix}:schedule", prefix + name) <= soon.timestamp()
+
+
+def test_a_malformed_url_does_not_give_its_password_away(make_world):
+    world = make_world(redbeat_redis_url="redis://:hunter2/x@127.0.0.1:0/0", redbeat_redis_options={})
+    result = command(world, "import", "--from", "redbeat")
+    assert (result.exit_code, "percent-encode" in result.stderr, "hunter2" in result.output) == (2, True, False)
