@@ -16,11 +16,12 @@ from celery_txsched.client.health import health
 from celery_txsched.errors import InvalidSchedule, StoreUnavailable
 from celery_txsched.flower.detail import detail_of, existing_record
 from celery_txsched.flower.handler import Handler, explained, forbidden, off_loop
-from celery_txsched.flower.listing import PAGE_SIZE, page_of
+from celery_txsched.flower.listing import PAGE_SIZE, cut_to, page_of
 from celery_txsched.flower.timeline import timeline_of
 from celery_txsched.rules.times import shown
 
 _LARGEST_PAGE = 200
+_MOST_ARGUMENT_BYTES = 4 * 2**20
 _LARGEST_BODY = 64 * 1024
 
 
@@ -55,7 +56,7 @@ class Listing(_Api):
             raise InvalidSchedule(f"The limit is {shown(limit)}. Give a number from 1 to {_LARGEST_PAGE}.")
 
         def read() -> object:
-            page = page_of(store, wanted, after, int(limit))
+            page = cut_to(page_of(store, wanted, after, int(limit)), _MOST_ARGUMENT_BYTES)
             schedules = [view_of(store, record) for record in page.records]
             return {"schedules": schedules, "next": page.next, "match": page.match}
 

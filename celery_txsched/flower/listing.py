@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import accumulate
 from typing import Literal
 
 from celery_txsched.client.ids import checked_text
@@ -72,8 +73,20 @@ def page_of(store: Store, wanted: Filter, after: str = "", size: int = PAGE_SIZE
     if len(found) > size:
         found, stopped_at = found[:size], found[size - 1][0]
     records = queries.records_at(store, found)
-    following = None if stopped_at is None else urlsafe_b64encode(stopped_at).decode()
-    return Page(records, following, match, len(found) - len(records))
+    return Page(records, None if stopped_at is None else _encoded(stopped_at), match, len(found) - len(records))
+
+
+def cut_to(page: Page, most_bytes: int) -> Page:
+    """Ends the page with the record whose arguments take it past this size."""
+    sizes = accumulate(record.call.blob_size or len(record.call.body) for record in page.records)
+    kept = page.records[: 1 + sum(size <= most_bytes for size in sizes)]
+    if len(kept) == len(page.records):
+        return page
+    return replace(page, records=kept, next=_encoded(address_of(kept[-1].tenant, kept[-1].id)))
+
+
+def _encoded(address: bytes) -> str:
+    return urlsafe_b64encode(address).decode()
 
 
 def _decoded(after: str) -> bytes:

@@ -116,3 +116,12 @@ def test_the_docs_name_only_series_that_exist(site, document):
     named, served = set(re.findall(r"txsched_\w+", text)), {name for name, *_ in site.get("/metrics").series}
     assert named and named <= served
     assert named == served or document == "alerts.yml"
+
+
+def test_large_arguments_end_a_page_early_and_none_is_left_out(world, site):
+    for name in "abcdefg":
+        world.schedules.once(name, world.job.s("x" * 1_000_000), after=60)
+    first = site.get("/api/schedules").json
+    second = site.get("/api/schedules", after=first["next"]).json
+    assert ["".join(each["id"] for each in page["schedules"]) for page in (first, second)] == ["abcde", "fg"]
+    assert second["next"] is None
