@@ -24,9 +24,10 @@ from celery_txsched.cli.common import (
     verb,
 )
 from celery_txsched.cli.control import next_run_sentence
-from celery_txsched.cli.lookup import closest, existing, named
+from celery_txsched.cli.lookup import closest, existing
 from celery_txsched.cli.terminal import print_json, say
 from celery_txsched.cli.values import DURATION, JSON_ARRAY, JSON_OBJECT, TIME
+from celery_txsched.client.describe import named
 from celery_txsched.rules.times import shown
 
 _TIMINGS = ("at", "after", "cron", "every", "delay")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from datetime import datetime, timezone, tzinfo
+from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from celery_txsched.cli.terminal import table, text
 from celery_txsched.client.commands import view_of
-from celery_txsched.client.describe import as_json, cadence_in_words, duration_in_words, relative_time
+from celery_txsched.client.describe import as_json, cadence_in_words, local_time, relative_time, took
 from celery_txsched.client.views import Run, run_view
 from celery_txsched.rules import standing
 from celery_txsched.rules.cadence import AnyCadence, Cadence
@@ -44,22 +43,19 @@ def zone_name(cadence: AnyCadence | None) -> str:
     return cadence.time_zone if isinstance(cadence, Cadence) else ""
 
 
-def zone_of(record: Record) -> tzinfo:
-    try:
-        return ZoneInfo(zone_name(record.cadence) or "UTC")
-    except KeyError:  # Its author's host has newer zone data.
-        return timezone.utc
+def zone_of(record: Record) -> str:
+    return zone_name(record.cadence) or "UTC"
 
 
 def cadence_with_zone(cadence: AnyCadence | None) -> str:
     return cadence_in_words(cadence) + (f" ({zone_name(cadence)})" if zone_name(cadence) else "")
 
 
-def stamp(moment: datetime, zone: tzinfo = timezone.utc) -> str:
-    return moment.astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
+def stamp(moment: datetime, zone: str = "UTC") -> str:
+    return local_time(moment, zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
-def when(moment: datetime, now: datetime, zone: tzinfo = timezone.utc) -> str:
+def when(moment: datetime, now: datetime, zone: str = "UTC") -> str:
     return f"{stamp(moment, zone)} ({relative_time(moment, now)})"
 
 
@@ -103,19 +99,14 @@ def clipped(words: str, longest: int) -> str:
     return words if len(words) <= longest else f"{words[: longest - 3]}..."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def runs_table(runs: Iterable[Run], now: datetime, zone: tzinfo, *, is_wide: bool) -> Table:
+def runs_table(runs: Iterable[Run], now: datetime, zone: str, *, is_wide: bool) -> Table:
     names = ("Due", "Status", "Started", "Took", *(("Worker", "Key") if is_wide else ()))
     made = table(*(Column(name, no_wrap=True) for name in names), "Error")
     for run in runs:
-        took = duration_in_words((run.finished_at or now) - run.started_at) if run.started_at else "-"
         status = word(run.status) + (f" (try {run.retries + 1})" if run.retries else "")
         started = relative_time(run.started_at, now) if run.started_at else "-"
         details = (text(run.worker or "-"), text(run.key, "dim")) if is_wide else ()
-        made.add_row(stamp(run.due_at, zone), status, started, took, *details, text(run.error or ""))
+        made.add_row(stamp(run.due_at, zone), status, started, took(run, now) or "-", *details, text(run.error or ""))
     return made
 
 

@@ -20,8 +20,9 @@ from celery_txsched.cli.common import (
     tenant_option,
     verb,
 )
-from celery_txsched.cli.lookup import checked_tenant, existing, named, not_found
+from celery_txsched.cli.lookup import checked_tenant, existing, not_found
 from celery_txsched.cli.terminal import print_json, say
+from celery_txsched.client.describe import named
 from celery_txsched.client.ids import known_id
 from celery_txsched.rules.record import Record
 from celery_txsched.rules.standing import is_declared, retry_at

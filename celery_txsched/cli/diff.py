@@ -44,7 +44,7 @@ def diff(exit_code: bool, as_json: bool) -> None:
         counts = (f"{tally[name]:,} {'in' if name == 'conflict' else 'to'} {name}" for name in _STYLES if tally[name])
         say(f"{', '.join(counts)}; {unchanged:,} unchanged.")
     else:
-        say(f"A deploy would change nothing: {cells.counted(unchanged, 'declared schedule')}, as stored.")
+        say(f"A deploy would change nothing: {describe.counted(unchanged, 'declared schedule')}, as stored.")
     exit_with(EXIT_NO if tally["conflict"] or (exit_code and found) else 0)
 
 

@@ -17,7 +17,7 @@ from celery_txsched.cli.common import (
     tenant_option,
     verb,
 )
-from celery_txsched.cli.lookup import existing, named
+from celery_txsched.cli.lookup import existing
 from celery_txsched.cli.terminal import print_json, say, text
 from celery_txsched.cli.values import TIME
 from celery_txsched.client import describe
@@ -34,7 +34,7 @@ def trigger(schedule_id: str, tenant: str | None, as_json: bool) -> None:
     Exits 1 if its overlap policy skipped the run.
     """
     existing(current_store(), tenant, schedule_id)
-    run, name = schedules_of(tenant).trigger(schedule_id), named(tenant, schedule_id)
+    run, name = schedules_of(tenant).trigger(schedule_id), describe.named(tenant, schedule_id)
     if as_json:
         print_json(describe.as_json(run))
     elif run.status == "skipped":
@@ -64,12 +64,12 @@ def backfill(schedule_id: str, start: datetime, end: datetime, tenant: str | Non
     Slots that have run before run again. Exits 1 if the span has no slot.
     """
     zone = cells.zone_of(existing(current_store(), tenant, schedule_id))
-    runs, name = schedules_of(tenant).backfill(schedule_id, start, end), named(tenant, schedule_id)
+    runs, name = schedules_of(tenant).backfill(schedule_id, start, end), describe.named(tenant, schedule_id)
     if as_json:
         print_json(describe.as_json(runs))
     elif runs:
         span = " to ".join(dict.fromkeys(cells.stamp(run.due_at, zone) for run in (runs[0], runs[-1])))
-        say(f"Queued {cells.counted(len(runs), 'run')} of {name}, due {span}.")
+        say(f"Queued {describe.counted(len(runs), 'run')} of {name}, due {span}.")
     else:
         say(f"Nothing to run: {name} has no slot in that span.")
     if not runs:

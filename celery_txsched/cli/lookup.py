@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from celery_txsched.client.describe import named
 from celery_txsched.client.ids import checked_text, known_id
 from celery_txsched.errors import ScheduleNotFound
 from celery_txsched.rules.record import Record
-from celery_txsched.rules.times import shown
 from celery_txsched.store import gauges, queries
 from celery_txsched.store.keys import DECLARED_LABEL, STATE_LABELS, address_of, split_address
 from celery_txsched.store.store import Store
@@ -32,10 +32,6 @@ def checked_tenant(tenant: str | None) -> str | None:
 
 def not_found(store: Store, tenant: str | None, schedule_id: str) -> ScheduleNotFound:
     return ScheduleNotFound(f"There is no schedule {named(tenant, schedule_id)}. {_hint(store, tenant, schedule_id)}")
-
-
-def named(tenant: str | None, schedule_id: str) -> str:
-    return shown(schedule_id) + ("" if tenant is None else f" of tenant {shown(tenant)}")
 
 
 def command_for(verb: str, tenant: str | None, schedule_id: str) -> str:

@@ -60,7 +60,7 @@ def next_(words: tuple[str, ...], time_zone: str | None, start: datetime | None,
     say()
     made = table(Column(no_wrap=True), Column(no_wrap=True), "")
     for slot in slots:
-        local = f"{slot.at.astimezone(ZoneInfo(zone)):%a} {cells.stamp(slot.at, ZoneInfo(zone))}"
+        local = f"{describe.local_time(slot.at, zone):%a} {cells.stamp(slot.at, zone)}"
         made.add_row(local, text(describe.relative_time(slot.at, now), "dim"), text(slot.note or "", "yellow"))
     print_table(made)
     if len(slots) < count:

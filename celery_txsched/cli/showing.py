@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from msgspec.structs import asdict
 from rich.table import Column
 
 from celery_txsched.cli import cells
@@ -17,7 +15,7 @@ from celery_txsched.client.commands import view_of
 from celery_txsched.client.views import Run, Schedule
 from celery_txsched.rules import standing
 from celery_txsched.rules.cadence import Cadence
-from celery_txsched.rules.record import Policy, Record
+from celery_txsched.rules.record import Record
 
 _UPCOMING = 5
 _RECENT_RUNS = 5
@@ -41,7 +39,8 @@ def show(schedule_id: str, tenant: str | None, as_json: bool) -> None:
     zone = cells.zone_of(record)
     _print_definition(record, view_of(store, record), now)
     if upcoming:
-        print_table(facts(*((f"{at.astimezone(zone):%a}", cells.when(at, now, zone)) for at in upcoming)), "Next runs")
+        times = ((f"{describe.local_time(at, zone):%a}", cells.when(at, now, zone)) for at in upcoming)
+        print_table(facts(*times), "Next runs")
     if runs:
         _print_runs(record, runs[:_RECENT_RUNS], now, "Latest runs")
     log = table(Column("When", no_wrap=True), Column("What", no_wrap=True), "By", "Note")
@@ -76,7 +75,7 @@ def _print_runs(record: Record, runs: list[Run], now: datetime, title: str = "")
 def _print_definition(record: Record, schedule: Schedule, now: datetime) -> None:
     cadence, failures = record.cadence, record.failure_count
     state = cells.word(record.state) + text(", failing" if standing.is_failing(record) else "", "bold red")
-    retry_at = schedule.retry_at
+    retry_at, policy = schedule.retry_at, describe.unusual(schedule.policy)
     print_table(
         facts(
             ("Id", text(record.id, "bold")),
@@ -91,11 +90,11 @@ def _print_definition(record: Record, schedule: Schedule, now: datetime) -> None
             ("Args", cells.brief_json(schedule.args) if schedule.args else None),
             ("Kwargs", cells.brief_json(schedule.kwargs) if schedule.kwargs else None),
             ("Options", cells.brief_json(schedule.options) if schedule.options else None),
-            ("Policy", ", ".join(_unusual(record.policy))),
+            ("Policy", ", ".join(f"{name}={policy_value(value)}" for name, value in policy.items())),
             ("Source", _source(record)),
             (
                 "Runs",
-                f"{record.run_count:,}" + (f"; {cells.counted(failures, 'failure')} in a row" if failures else ""),
+                f"{record.run_count:,}" + (f"; {describe.counted(failures, 'failure')} in a row" if failures else ""),
             ),
         )
     )
@@ -108,12 +107,6 @@ def _source(record: Record) -> str:
     if not standing.is_declared(record):
         return f"Retired: no live beat declares it any more ({where})"
     return f"Declared in code ({where})" + ("; beat supplies some arguments" if record.call.by_reference else "")
-
-
-def _unusual(policy: Policy) -> Iterator[str]:
-    for (name, value), usual in zip(asdict(policy).items(), asdict(Policy()).values(), strict=True):
-        if value != usual:
-            yield f"{name}={policy_value(value)}"
 
 
 def policy_value(value: object) -> str:

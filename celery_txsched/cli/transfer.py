@@ -20,9 +20,19 @@ from msgspec import to_builtins
 from rich.progress import MofNCompleteColumn, Progress
 
 from celery_txsched.beat.scheduler import code_of
-from celery_txsched.cli.common import EXIT_MISTAKE, EXIT_NO, Refusal, current_app, exit_with, json_option, verb
+from celery_txsched.cli.common import (
+    EXIT_MISTAKE,
+    EXIT_NO,
+    Refusal,
+    current_app,
+    current_store,
+    exit_with,
+    json_option,
+    verb,
+)
+from celery_txsched.cli.lookup import checked_tenant
 from celery_txsched.cli.terminal import console, print_json, printable
-from celery_txsched.client.ids import checked_text
+from celery_txsched.client.describe import counted
 from celery_txsched.importers import django_celery_beat, redbeat, stock_beat
 from celery_txsched.importers.entry import SourceUnavailable
 from celery_txsched.importers.exporting import Export
@@ -50,7 +60,7 @@ def export(file: str, tenant: str | None, as_json: bool) -> None:
     """
     if as_json and file == "-":
         raise click.UsageError("The export itself goes to standard output. Leave out --json, or name a file.")
-    source = Export(store_for(current_app()), _checked(tenant))
+    source = Export(current_store(), checked_tenant(tenant))
     count, left_behind = 0, []
     try:
         with _written_whole(file) as out:
@@ -68,7 +78,7 @@ def export(file: str, tenant: str | None, as_json: bool) -> None:
     else:
         for result in left_behind:
             click.echo(f"Left behind: {_name(result)}. {printable(result.note)}", err=True)
-        click.echo(f"Exported {count:,} schedule{'' if count == 1 else 's'}.", err=True)
+        click.echo(f"Exported {counted(count, 'schedule')}.", err=True)
     exit_with(EXIT_NO if left_behind else 0)
 
 
@@ -103,7 +113,7 @@ def import_(
         raise click.UsageError(f"--from {source} finds its data through the app's settings. Leave out the FILE.")
     app = current_app(with_tasks=True)
     if source is None:
-        results = _from_file(app, str(file), _checked(tenant), update, dry_run)
+        results = _from_file(app, str(file), checked_tenant(tenant), update, dry_run)
     else:
         results = _from_scheduler(app, source, file, dry_run)
     counts: Counter[str] = Counter()
@@ -167,10 +177,6 @@ def _time(moment: datetime | None) -> str:
 
 def _name(result: Result) -> str:
     return printable(result.id if result.tenant is None else f"{result.id} (tenant {result.tenant})")
-
-
-def _checked(tenant: str | None) -> str | None:
-    return None if tenant is None else checked_text(tenant, "tenant")
 
 
 def _with_progress(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:

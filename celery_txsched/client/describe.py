@@ -1,4 +1,4 @@
-"""Cadences and times in words, and our values as JSON: what Flower and the command line have in common."""
+"""Schedules, cadences and times in words, and our values as JSON: what the faces have in common."""
 
 from __future__ import annotations
 
@@ -6,17 +6,35 @@ import dataclasses
 import math
 from base64 import b64encode
 from collections.abc import Mapping
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct, structs
 
 from celery_txsched.client.cron_words import cron_in_words
+from celery_txsched.client.views import Run
 from celery_txsched.rules.cadence import AnyCadence, Cadence, Custom, Delay, Every
+from celery_txsched.rules.record import Policy
+from celery_txsched.rules.times import shown
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1))
 _CADENCE_KINDS = {Cadence: "cron", Every: "every", Delay: "delay", Custom: "custom"}
+_DEFAULT_POLICY = structs.asdict(Policy())
 _DEEPEST = 100
+
+
+def named(tenant: str | None, schedule_id: str) -> str:
+    return shown(schedule_id) + ("" if tenant is None else f" of tenant {shown(tenant)}")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def unusual(policy: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that are not at their default."""
+    return {name: value for name, value in policy.items() if value != _DEFAULT_POLICY[name]}
 
 
 def cadence_in_words(cadence: AnyCadence | None) -> str:
@@ -51,6 +69,20 @@ def relative_time(moment: datetime, now: datetime) -> str:
     return f"in {amount}" if moment > now else f"{amount} ago"
 
 
+def local_time(moment: datetime, zone: tzinfo | str) -> datetime:
+    try:
+        return moment.astimezone(ZoneInfo(zone) if isinstance(zone, str) else zone)
+    except (OverflowError, KeyError):  # The last day of the year 9999, or a zone newer than this host's data.
+        return moment.astimezone(timezone.utc)
+
+
+def took(run: Run, now: datetime) -> str | None:
+    """How long it ran, or has been running. A run that is waiting has no duration."""
+    if run.started_at is None or (run.finished_at is None and run.status != "running"):
+        return None
+    return duration_in_words(max((run.finished_at or now) - run.started_at, timedelta()))
+
+
 def _spelt(duration: timedelta, most: int) -> str:
     """In the largest unit that fits, and those that follow it, ``most`` in all."""
     rest = abs(duration) // timedelta(milliseconds=1)
@@ -71,14 +103,18 @@ def as_json(value: object) -> Any:
     return _plain(value, _DEEPEST)
 
 
+def seconds_of(duration: timedelta) -> int | float:
+    seconds = duration.total_seconds()
+    return int(seconds) if seconds.is_integer() else seconds
+
+
 def _plain(value: object, depth: int) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-        return int(seconds) if seconds.is_integer() else seconds
+        return seconds_of(value)
     if isinstance(value, datetime) and value.utcoffset() is not None:
         return value.astimezone(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     if isinstance(value, date | time):

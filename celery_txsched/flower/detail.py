@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from celery_txsched.client.commands import view_of
+from celery_txsched.client.describe import named
 from celery_txsched.client.views import Change, Run, Schedule, run_view
 from celery_txsched.errors import ScheduleNotFound
 from celery_txsched.rules.record import ClosedRun, OpenRun, Record
 from celery_txsched.rules.standing import upcoming
-from celery_txsched.rules.times import shown
 from celery_txsched.store import queries
 from celery_txsched.store.store import Store
 
@@ -26,8 +26,7 @@ class Detail:
 def existing_record(store: Store, tenant: str | None, schedule_id: str) -> Record:
     record = queries.record_of(store, tenant, schedule_id)
     if record is None:
-        name = shown(schedule_id) + ("" if tenant is None else f" of tenant {shown(tenant)}")
-        raise ScheduleNotFound(f"There is no schedule {name}. Check the id and the tenant.")
+        raise ScheduleNotFound(f"There is no schedule {named(tenant, schedule_id)}. Check the id and the tenant.")
     return record
 
 

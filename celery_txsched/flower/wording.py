@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from msgspec.structs import asdict
-
-from celery_txsched.client.describe import duration_in_words
+from celery_txsched.client.describe import duration_in_words, local_time, took, unusual
 from celery_txsched.client.views import Run, Schedule
-from celery_txsched.rules.record import Policy
 
 _LONGEST_VALUE = 4000
-_DEFAULT_POLICY = asdict(Policy())
 
 
 def local(moment: datetime, zone: tzinfo | str, pattern: str = "%a %d %b %Y, %H:%M:%S %Z") -> str:
-    try:
-        return moment.astimezone(ZoneInfo(zone) if isinstance(zone, str) else zone).strftime(pattern)
-    except (OverflowError, KeyError):  # The last day of the year 9999, or a zone newer than this host's data.
-        return moment.astimezone(timezone.utc).strftime(pattern)
+    return local_time(moment, zone).strftime(pattern)
 
 
 def near(moment: datetime, zone: tzinfo | str, now: datetime) -> str:
@@ -29,12 +21,6 @@ def near(moment: datetime, zone: tzinfo | str, now: datetime) -> str:
     if distance < timedelta(days=6):
         return local(moment, zone, "%a %H:%M:%S %Z" if moment.second else "%a %H:%M %Z")
     return local(moment, zone, "%d %b %Y, %H:%M %Z")
-
-
-def took(run: Run, now: datetime) -> str | None:
-    if run.started_at is None or (run.finished_at is None and run.status != "running"):
-        return None
-    return duration_in_words(max((run.finished_at or now) - run.started_at, timedelta()))
 
 
 def summary(run: Run, zone: tzinfo | str, now: datetime) -> str:
@@ -54,11 +40,8 @@ def options(schedule: Schedule) -> str:
 
 def policy(schedule: Schedule, zone: tzinfo | str) -> list[tuple[str, str]]:
     """The overlap, and whatever else is not at its default."""
-    return [
-        (name, _setting(value, zone))
-        for name, value in schedule.policy.items()
-        if name == "overlap" or value != _DEFAULT_POLICY[name]
-    ]
+    listed = {"overlap", *unusual(schedule.policy)}
+    return [(name, _setting(value, zone)) for name, value in schedule.policy.items() if name in listed]
 
 
 def _setting(value: object, zone: tzinfo | str) -> str:
@@ -67,7 +50,3 @@ def _setting(value: object, zone: tzinfo | str) -> str:
     if isinstance(value, datetime):
         return local(value, zone)
     return ", ".join(value) if isinstance(value, tuple) else str(value)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -36,9 +36,14 @@ def applied(
 
     if dry_run:
         reading = read(store, tenant, [address_of(tenant, each) for each in ids])
-        return [reporting(n, each.record, reading.moment.now)[1] for n, each in enumerate(reading.snapshots)]
+        answers = [
+            each.problem if isinstance(each.problem, NewerFormat) else reporting(n, each.record, reading.moment.now)[1]
+            for n, each in enumerate(reading.snapshots)
+        ]
+    else:
+        answers = update_many(store, tenant, ids, reporting).results
     results = []
-    for schedule_id, result in zip(ids, update_many(store, tenant, ids, reporting).results, strict=True):
+    for schedule_id, result in zip(ids, answers, strict=True):
         if isinstance(result, NewerFormat):
             result = Result(schedule_id, "left behind", str(result), tenant)
         if isinstance(result, Exception):

@@ -14,13 +14,14 @@ from celery_txsched.errors import SettingsError
 from celery_txsched.importers.lines import EXPORT_FORMAT, FORMAT_KEY, ScheduleLine
 from celery_txsched.importers.results import Result
 from celery_txsched.importers.to_line import line_of
-from celery_txsched.store import queries, transfers
+from celery_txsched.store import gauges, queries
 from celery_txsched.store.codec import Snapshot, UnreadableRecord
 from celery_txsched.store.keys import Partition, split_address
 from celery_txsched.store.store import Store
 
 # What JSON allows unescaped, but an editor or a terminal would act on, or UTF-8 can't hold.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+_GONE = "It is in the index, but its record is gone. Check Redis's maxmemory-policy, and place it again."
 
 
 class Export:
@@ -51,13 +52,18 @@ class Export:
             for page in queries.address_pages(store, [partition], labels, prefix):
                 for snapshot in store.read(partition, [address for address, _ in page]).snapshots:
                     yield from self._exported(partition, snapshot)
-            for address, reason in transfers.set_aside(store, partition):
-                if address.startswith(prefix):
-                    yield _left_behind(address, reason)
             # An index that was wiped meanwhile would look as if it had ended. This raises if so.
             store.read(partition, [])
+        for aside in gauges.set_aside(store):
+            if self._search.tenant in (None, aside.tenant):
+                yield Result(aside.id, "left behind", aside.reason, aside.tenant)
 
     def _exported(self, partition: Partition, snapshot: Snapshot) -> Iterator[bytes | Result]:
+        if not snapshot.stamp and self._is_indexed(partition, snapshot.address):
+            # A deletion takes the index entry too. Either it has been placed again since, or it was evicted.
+            (snapshot,) = self._store.read(partition, [snapshot.address]).snapshots
+            if not snapshot.stamp:
+                yield _left_behind(snapshot.address, _GONE)
         while snapshot.record is not None:
             try:
                 yield _text(self._line(partition, snapshot))
@@ -70,6 +76,10 @@ class Export:
                     return
         if snapshot.problem is not None:
             yield _left_behind(snapshot.address, str(snapshot.problem))
+
+    def _is_indexed(self, partition: Partition, address: bytes) -> bool:
+        first = queries.address_page(self._store, [partition], self._search.labels, address, size=1)
+        return first == [(address, partition)]
 
     def _line(self, partition: Partition, snapshot: Snapshot) -> ScheduleLine:
         store, record = self._store, snapshot.record

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from celery_txsched.client.describe import seconds_of
 from celery_txsched.rules.cadence import AnyCadence, Cadence, Delay, Every
 
 EXPORT_FORMAT = 1
@@ -133,11 +134,6 @@ class ScheduleLine(_Object):
     last_run: RunLine | None = None
     history: list[RunLine] = []
     changes: list[ChangeLine] | None = None
-
-
-def seconds_of(duration: timedelta) -> int | float:
-    seconds = duration.total_seconds()
-    return int(seconds) if seconds.is_integer() else seconds
 
 
 def cadence_text(cadence: AnyCadence) -> str:

@@ -11,11 +11,10 @@ from msgspec import convert
 from msgspec.structs import asdict
 
 from celery_txsched.client.definitions import digest_of
+from celery_txsched.client.describe import seconds_of, unusual
 from celery_txsched.importers import lines
 from celery_txsched.rules.cadence import Cadence, Custom, Every
 from celery_txsched.rules.record import Call, ClosedRun, Edit, OpenRun, Policy, Record
-
-_DEFAULT_POLICY = Policy()
 
 
 def line_of(
@@ -60,10 +59,10 @@ def _timing(record: Record) -> dict[str, Any]:
     if isinstance(cadence, Cadence):
         return {"cron": cadence.expression, "time_zone": cadence.time_zone, "dialect": cadence.dialect, **due}
     if isinstance(cadence, Every):
-        return {"every": lines.seconds_of(cadence.period), "anchor": cadence.anchor, **due}
+        return {"every": seconds_of(cadence.period), "anchor": cadence.anchor, **due}
     if isinstance(cadence, Custom):
         return {"custom": lines.CustomLine(cadence.description, cadence.last_run_at, cadence.ask_at), **due}
-    return {"delay": lines.seconds_of(cadence.period), **due}
+    return {"delay": seconds_of(cadence.period), **due}
 
 
 def _call(call: Call) -> dict[str, Any]:
@@ -75,9 +74,8 @@ def _call(call: Call) -> dict[str, Any]:
 
 def _policy(policy: Policy) -> dict[str, Any]:
     return {
-        name: lines.seconds_of(value) if isinstance(value, timedelta) else value
-        for name, value in asdict(policy).items()
-        if value != getattr(_DEFAULT_POLICY, name)
+        name: seconds_of(value) if isinstance(value, timedelta) else value
+        for name, value in unusual(asdict(policy)).items()
     }
 
 

@@ -1,10 +1,9 @@
-"""What export and import need besides records."""
+"""The names that were imported from another scheduler."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from celery_txsched.store.keys import Partition
 from celery_txsched.store.store import Store
 
 
@@ -22,13 +21,3 @@ def note_imported(store: Store, source: str, ids: Sequence[str]) -> None:
     key = _imported_key(store, source)
     if ids:
         store.link.send(key, (b"SADD", key, *ids))
-
-
-def set_aside(store: Store, partition: Partition) -> Iterator[tuple[bytes, str]]:
-    """The address of each record that could not be read, and the reason."""
-    cursor = b"0"
-    while True:
-        ((cursor, flat),) = store.link.send(partition.prefix, (b"HSCAN", partition.aside, cursor, b"COUNT", 200))
-        yield from zip(flat[::2], (reason.decode(errors="replace") for reason in flat[1::2]), strict=True)
-        if cursor == b"0":
-            return

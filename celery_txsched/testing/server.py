@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..errors import SettingsError, StoreUnavailable
+from celery_txsched.errors import SettingsError, StoreUnavailable
 
 _START_TIMEOUT = 30.0
 _STOP_TIMEOUT = 10.0

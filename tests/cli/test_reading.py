@@ -148,3 +148,12 @@ def test_a_suggestion_and_the_status_read_little_of_a_large_store(cli, world, mo
     assert "'zebra-report'" in cli("show", "zebar-report").err
     assert cli("status", "--json").json["due"] == 20_000
     assert len(replies) < 30 and len(repr(replies)) < 20_000
+
+
+def test_a_run_that_waits_for_its_retry_has_no_duration(cli, world):
+    world.during = lambda: world.job.retry(countdown=3600)
+    world.schedules.once("a", world.job, after=0)
+    world.fire()
+    world.deliver(*world.take())
+    world.advance(600)
+    assert "retrying 10 min ago - " in cli("history", "a").line("2027")

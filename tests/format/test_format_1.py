@@ -8,7 +8,7 @@ import pytest
 
 from celery_txsched.client.finding import Search
 from celery_txsched.importers.exporting import Export
-from celery_txsched.store import presence, transfers
+from celery_txsched.store import gauges, presence, transfers
 from tests.format.make_snapshot import SETTINGS, TYPED
 from tests.importers.conftest import imported
 
@@ -139,7 +139,7 @@ def test_what_only_redis_holds(world):
     assert [each.queues for each in presence.known(store, presence.WorkerPresence)] == [("celery",)]
     (beat,) = presence.known(store, presence.BeatPresence)
     assert sorted(presence.manifest(store, beat.manifest)) == ["crontab", "custom", "lazy"]
-    assert [address for address, _ in transfers.set_aside(store, store.namespace.partition_of(None))] == [b":damaged"]
+    assert [(each.tenant, each.id) for each in gauges.set_aside(store)] == [(None, "damaged")]
     assert transfers.were_imported(store, "redbeat", ["spent", "other"]) == [True, False]
     phases = {run.phase for record in Search(all_tenants=True).records(store) for run in record.runs}
     assert phases == {"held", "unsent", "sent", "running"}

@@ -243,3 +243,30 @@ def test_progress_shows_on_a_terminal_only(world, monkeypatch):
         os.set_blocking(screen, False)
         assert b"Exporting" in os.read(screen, 65536)
     os.close(screen)
+
+
+def test_an_evicted_record_is_reported_and_one_deleted_meanwhile_is_not(world, monkeypatch):
+    for name in ("deleted", "deleted not", "evicted"):
+        world.schedules.once(name, world.job, after=60)
+    world.redis.delete(world.store.namespace.partition_of(None).record(address_of(None, "evicted")))
+    world.leaks_on_purpose = True
+    address_pages = queries.address_pages
+
+    def overtaken(*arguments):
+        for page in address_pages(*arguments):
+            world.schedules.delete("deleted")
+            yield page
+
+    monkeypatch.setattr(queries, "address_pages", overtaken)
+    result = command(world, "export", "-")
+    assert (result.exit_code, list(lines_of(result.stdout_bytes))) == (1, ["deleted not"])
+    assert "Left behind: evicted" in result.stderr and "deleted" not in result.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--dry-run",)])
+def test_a_record_of_a_newer_format_is_left_behind(world, options):
+    world.schedules.once("a", world.job, after=60)
+    export = export_of(world)
+    world.redis.setrange(world.store.namespace.partition_of(None).record(address_of(None, "a")), 0, b"\x02")
+    world.leaks_on_purpose = True
+    assert imported(world, export, *options, status=1)["counts"] == {"left behind": 1}

@@ -8,7 +8,6 @@ import click
 from rich.table import Column
 from rich.text import Text
 
-from celery_txsched.cli import cells
 from celery_txsched.cli.common import EXIT_NO, current_app, current_store, exit_with, json_option, verb
 from celery_txsched.cli.doctor import store_checks, task_checks
 from celery_txsched.cli.doctor.finding import Finding
@@ -53,8 +52,8 @@ def doctor(timeout: timedelta | None, limit: int, strict: bool, as_json: bool) -
         for finding in findings:
             _print(finding)
         errors = sum(each.severity == "error" for each in findings)
-        tally = f"{cells.counted(errors, 'error')}, {cells.counted(len(findings) - errors, 'warning')}."
-        scope = f" Examined {cells.counted(usage.examined, 'live schedule')}"
+        tally = f"{describe.counted(errors, 'error')}, {describe.counted(len(findings) - errors, 'warning')}."
+        scope = f" Examined {describe.counted(usage.examined, 'live schedule')}"
         rest = "." if usage.is_complete else "; --limit 0 examines all."
         say(text(tally, "bold") if findings else text("Nothing is wrong.", "bold green"), scope, rest)
     exit_with(0 if is_ok else EXIT_NO)

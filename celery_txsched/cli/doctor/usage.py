@@ -12,7 +12,7 @@ from celery import Celery
 
 from celery_txsched import celery_compat
 from celery_txsched.beat.scheduler import code_of
-from celery_txsched.cli.lookup import named
+from celery_txsched.client.describe import named
 from celery_txsched.client.payload import decode_payload
 from celery_txsched.client.reasons import reason_for
 from celery_txsched.declare.code import Code
