@@ -91,6 +91,14 @@ def task_source(thing: Any) -> TaskSource | None:
     return TaskSource(None, captured["name"], captured["fun"], None)
 
 
+def made_into_tasks() -> set[int]:
+    """The ``id`` of each object that ``@app.task`` or ``@shared_task`` was put on."""
+    from celery import _state
+
+    finalizers = filter(inspect.isfunction, list(_state._on_app_finalizers))
+    return {id(inspect.getclosurevars(finalizer).nonlocals.get("fun")) for finalizer in finalizers}
+
+
 def zone_name(tz: Any) -> Any:
     """The IANA name of one of Celery's zones, if it has one; else the zone itself."""
     return getattr(tz, "key", None) or getattr(tz, "zone", None) or tz

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import Any, Literal, get_args
 
 from .errors import InvalidSchedule, SettingsError
@@ -95,9 +96,11 @@ def _given(app: Any) -> dict[str, Any]:
     prefix = f"{(app.namespace or 'celery').rstrip('_')}_".lower()
     for key in [key for key in conf if isinstance(key, str)]:
         unprefixed = key.lower().removeprefix(prefix)
-        if not unprefixed.startswith("txsched_"):
+        head, _, name = unprefixed.partition("_")
+        if head != "txsched" or not name:
+            if name in _NAMES and get_close_matches(head, ["txsched"], cutoff=0.8):
+                raise SettingsError(f"{shown(key)} is not a setting. Did you mean 'txsched_{name}'?")
             continue
-        name = unprefixed.removeprefix("txsched_")
         # Outside Celery's namespace, an upper-case name may be one of the project's own constants.
         outside = bool(app.namespace) and key.startswith("TXSCHED_")
         if name not in _NAMES:

@@ -77,6 +77,7 @@ print(load_settings(app).history, "redis" in __import__("sys").modules)
 
 def test_misspelt_names():
     assert "Did you mean 'txsched_poll_period'?" in refusal(app_with(txsched_pol_period=1))
+    assert "Did you mean 'txsched_url'?" in refusal(app_with(txshed_url=URL))
     django = app_from("CELERY", CELERY_TXSCHED_RETENSION=1)
     assert "Did you mean 'CELERY_TXSCHED_RETENTION'?" in refusal(django)
     assert "Did you mean 'CELERY_TXSCHED_URL'?" in refusal(app_from("CELERY", TXSCHED_URL=URL))

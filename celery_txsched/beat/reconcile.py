@@ -82,7 +82,7 @@ class Reconciler:
         ]
         if restored:
             logger.warning(
-                "Restored %d declared schedules that were gone from Redis, such as %r.",
+                "Restored %d declared schedules that were deleted, or lost by Redis, such as %r.",
                 len(restored),
                 restored[0],
             )

@@ -35,6 +35,9 @@ class TxScheduler(Scheduler):  # type: ignore[misc]
         self._code: Code | None = None
         self._is_closed = False
         super().__init__(app, *args, **kwargs)
+        if kwargs.get("lazy"):
+            # Built only for the banner. An error raised now is printed once, and not logged over a thousand lines.
+            self.setup_schedule()
 
     @property
     def info(self) -> str:

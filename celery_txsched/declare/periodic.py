@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from celery import Celery, shared_task
 from msgspec.structs import replace
 
-from celery_txsched.celery_compat import TaskSource, task_source
+from celery_txsched.celery_compat import TaskSource, made_into_tasks, task_source
 from celery_txsched.client.arguments import check_arguments
 from celery_txsched.client.definitions import about, cadence_for, definition_for, policy_for
 from celery_txsched.client.ids import ScheduleId, checked_id
@@ -109,12 +109,14 @@ def periodic(
 
 def periodic_declarations(app: Celery, settings: Settings) -> list[Declaration]:
     """What the modules imported so far declare for this app."""
-    declarations = []
+    declarations, wrapped = [], made_into_tasks()
     for each in _declared:
         if each.app is not None and each.app is not app:
             continue
         schedule_id = each.schedule_id(app)
         try:
+            if each.decorated is not each.origin and id(each.decorated) in wrapped:
+                raise InvalidSchedule("@periodic is below @app.task, whose options would be ignored. Put it above.")
             cadence, target = cadence_for(app, *each.cadence), _target(each, app)
             definition = definition_for(schedule_id, None, target, cadence, each.policy, settings.max_payload)
         except InvalidSchedule as error:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
-from celery import Celery, shared_task
+from celery import Celery, _state, shared_task
 
 from celery_txsched import InvalidSchedule, handles, periodic
 from celery_txsched.beat.scheduler import code_of
@@ -146,3 +146,18 @@ def test_a_repeated_id_is_an_error_and_a_second_import_is_not(make_world):
     world.app.conf.beat_schedule = {"a": {"task": "job", "schedule": 5}}
     with pytest.raises(InvalidSchedule, match="declared twice"):
         code_of(world.app)
+
+
+def test_below_the_task_decorator_it_would_lose_the_options_so_beat_refuses_it(world):
+    @world.app.task(queue="polls")
+    @periodic(every=5)
+    def upside_down(): ...
+
+    try:
+        with pytest.raises(InvalidSchedule, match=r"upside_down.*Put it above"):
+            code_of(world.app)
+    finally:
+        # Celery would hand that task to every later app.
+        for finalizer in list(_state._on_app_finalizers):
+            if finalizer.__name__ == "upside_down":
+                _state._on_app_finalizers.discard(finalizer)
