@@ -13,17 +13,8 @@ from celery.schedules import crontab, schedule
 from celery_txsched.beat.outgoing import Outgoing, send_plainly
 from celery_txsched.client.ticket import TENANT_HEADER, TICKET_HEADER
 from celery_txsched.rules.cadence import Cadence, Delay, Every
+from celery_txsched.rules.cron.expression import spelt_out
 from celery_txsched.rules.instants import EPOCH
-
-_SHORTHANDS = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 
 
 class DueEntry(ScheduleEntry):  # type: ignore[misc]
@@ -81,7 +72,9 @@ def _celery_schedule(app: Celery, cadence: object) -> Any:
         return schedule(cadence.period, app=app)
     if not isinstance(cadence, Cadence):
         return None
-    fields = _SHORTHANDS.get(cadence.expression.lower(), cadence.expression).replace("?", "*").split()
+    fields = cadence.expression.replace("?", "*").split()
+    if cadence.expression.startswith("@"):
+        fields = spelt_out(fields)
     if len(fields) > 5:
         if not fields[0].isdecimal():
             return None

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from cron_descriptor import ExpressionDescriptor, Options
 
-from celery_txsched.rules.cron.expression import Dialect, _spelt_out, parsed
+from celery_txsched.rules.cron.expression import Dialect, parsed, spelt_out
 from celery_txsched.rules.cron.fields import DAY, HOUR, MINUTE, SECOND, WEEKDAY, Field, compact, expanded, items
 
 
@@ -27,7 +27,7 @@ def _sentence(expression: str, dialect: Dialect) -> str:
     pattern = parsed(expression, dialect)
     words = expression.upper().split()
     if words[0].startswith("@"):
-        words = _spelt_out(words)
+        words = spelt_out(words)
     day, _, weekday = (word.replace("?", "*") for word in (words[2:5] if len(words) == 5 else words[3:6]))
     clock = zip((SECOND, MINUTE, HOUR), (pattern.seconds, pattern.minutes, pattern.hours), strict=True)
     time = _described(" ".join(_written(field, values) for field, values in clock) + " * * *")

@@ -11,17 +11,19 @@ from celery import Celery
 
 from celery_txsched.client import commands
 from celery_txsched.client.batch import Batch
-from celery_txsched.client.commands import Command, view_of
+from celery_txsched.client.commands import Command
 from celery_txsched.client.context import author, pinned_tenant
+from celery_txsched.client.describe import named
 from celery_txsched.client.finding import Search
 from celery_txsched.client.ids import ScheduleId, checked_parent, checked_text, known_id
+from celery_txsched.client.reading import changes_of, runs_of, view_of
 from celery_txsched.client.views import Change, Receipt, Run, Schedule, run_view
 from celery_txsched.errors import InvalidSchedule, ScheduleNotFound, ScheduleSettled, SettingsError
 from celery_txsched.rules import control, extras, standing
 from celery_txsched.rules.keywords import as_count, one_of
-from celery_txsched.rules.record import Act, ClosedRun, OpenRun, Record
+from celery_txsched.rules.record import Act, Record
 from celery_txsched.rules.schedule import ScheduleState, settled
-from celery_txsched.rules.times import as_instant, shown
+from celery_txsched.rules.times import as_instant
 from celery_txsched.store import queries
 from celery_txsched.store.keys import STATE_LABELS, split_address
 from celery_txsched.store.registry import store_for
@@ -160,17 +162,12 @@ class Schedules:
     def history(self, id: str | ScheduleId) -> list[Run]:
         """Its runs, open ones included, newest first. An unknown id has none."""
         record = self._record(id)
-        if record is None:
-            return []
-        runs: dict[int, OpenRun | ClosedRun] = {run.serial: run for run in queries.closed_runs(self._store, record)}
-        runs |= {run.serial: run for run in record.runs}
-        return [run_view(runs[serial]) for serial in sorted(runs, reverse=True)]
+        return [] if record is None else runs_of(self._store, record)
 
     def changes(self, id: str | ScheduleId) -> list[Change]:
         """Who created, edited, paused, resumed or cancelled it, newest first. An unknown id has none."""
         record = self._record(id)
-        edits = [] if record is None else queries.edits(self._store, record)
-        return [Change(edit.action, edit.at, edit.by, edit.note) for edit in edits]
+        return [] if record is None else changes_of(self._store, record)
 
     def upcoming(self, id: str | ScheduleId, count: int = 10) -> list[datetime]:
         """The next due times. A schedule that is paused, settled or unknown has none."""
@@ -192,7 +189,7 @@ class Schedules:
         change: Callable[[Record, Act], tuple[Record, T]],
     ) -> T:
         schedule_id, tenant = known_id(given_id), self._tenant
-        name = shown(schedule_id) + ("" if tenant is None else f" of tenant {shown(tenant)}")
+        name = named(tenant, schedule_id)
 
         def rule(record: Record | None, act: Act) -> tuple[Record, T]:
             if record is None:

@@ -102,7 +102,7 @@ def _read(expression: str, dialect: Dialect) -> Pattern:
     if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
         raise Malformed("CRON_TZ= and TZ= are not supported. Give the zone as time_zone= instead.")
     if words and words[0].startswith("@"):
-        words = _spelt_out(words)
+        words = spelt_out(words)
     try:
         return _pattern([word.upper() for word in words], dialect)
     except Malformed as error:
@@ -112,7 +112,7 @@ def _read(expression: str, dialect: Dialect) -> Pattern:
         raise
 
 
-def _spelt_out(words: list[str]) -> list[str]:
+def spelt_out(words: list[str]) -> list[str]:
     shorthand = words[0].lower()
     if shorthand == "@reboot":
         raise Malformed("@reboot names no time. Use Celery's beat_init or worker_ready signal instead.")
