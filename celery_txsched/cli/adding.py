@@ -55,7 +55,7 @@ _VERDICTS = {"created": "Created", "rescheduled": "Rescheduled", "kept": "Kept"}
 @click.option("--kwargs", **JSON_OBJECT, help="The task's keyword arguments.")
 @click.option("--queue", metavar="NAME", help="Send it to this queue.")
 @click.option("--options", **JSON_OBJECT, help="Other options of apply_async.")
-@click.option("--paused", is_flag=True, help="Create it paused.")
+@click.option("--paused", is_flag=True, help="Create it paused, or pause it.")
 @click.option("--initial-delay", **DURATION, help="Time until the first run; 0 is at once.")
 @click.option("--start-at", **TIME, help="No run before this.")
 @click.option("--end-at", **TIME, help="No run after this.")
@@ -103,6 +103,10 @@ def add(
     )
     schedules, store = schedules_of(tenant), current_store()
     outcome, _ = (schedules.once if is_one_shot else schedules.recurring)(schedule_id, signature, **given)
+    # auto_start alone has no effect on a schedule that exists.
+    should_pause = paused and outcome != "spent" and given.get("if_pending") != "keep"
+    if should_pause and existing(store, tenant, schedule_id).state == "active":
+        schedules.pause(schedule_id)
     record, now = existing(store, tenant, schedule_id), store.now()
     if as_json:
         print_json({"outcome": outcome, "schedule": cells.schedule_json(store, record, now)})

@@ -21,6 +21,7 @@ from celery_txsched.store.keys import DECLARED_LABEL, address_of
 from celery_txsched.store.store import Store
 
 _CONFLICT = "A schedule placed at run time has this id, so the declaration would be refused. Cancel it, or rename one."
+_REPLACES = "It takes the place of a settled schedule that was placed at run time."
 _RETIRED = "It retires once no live beat declares it."
 
 
@@ -55,8 +56,10 @@ def differences(store: Store, code: Code) -> list[Difference]:
 def _compared(store: Store, record: Record | None, declaration: Declaration) -> Iterator[Difference]:
     definition = declaration.definition
     what = definition.id, definition.call.task, definition.cadence
-    if record is None or (record.declared is None and settled(record)):
+    if record is None:
         yield Difference("add", *what, {})
+    elif record.declared is None and settled(record):
+        yield Difference("add", *what, {}, _REPLACES)
     elif record.declared is None:
         yield Difference("conflict", *what, {}, _CONFLICT)
     elif record.declared.fingerprint != declaration.fingerprint:

@@ -74,6 +74,11 @@ def backfill(schedule_id: str, start: datetime, end: datetime, tenant: str | Non
         say(f"Nothing to run: {name} has no slot in that span.")
     if not runs:
         exit_with(EXIT_NO)
+    now = current_store().now()
+    if early := sum(run.due_at > now for run in runs):
+        slots = describe.counted(early, "future slot")
+        warning = f"The span has {slots}. Each runs now, and again when it is due. Check --end."
+        say(text(warning, "yellow"), stderr=True)
     _warn_if_no_beat()
 
 

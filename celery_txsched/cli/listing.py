@@ -36,7 +36,7 @@ _NARROW = 100
     list --prefix account-expiry: --json
     """,
 )
-@click.option("--state", type=click.Choice(list(STATE_LABELS)), help="Only those in this state.")
+@click.option("--state", type=click.Choice([*STATE_LABELS, "failing"]), help="Only those in this state.")
 @click.option("--failing", is_flag=True, help="Only those last refused, failed or lost.")
 @click.option("--prefix", metavar="TEXT", help="Only ids that begin with this.")
 @click.option("--parent", metavar="ID", help="Only the children of this parent.")
@@ -62,6 +62,8 @@ def list_(
     """List schedules by tenant and id, with their next run and last result."""
     if all_tenants and tenant is not None:
         raise click.UsageError("--tenant and --all-tenants contradict each other. Give one of them.")
+    if state == "failing":
+        state, failing = None, True
     parent = None if parent is None else checked_parent(parent)
     search = Search(checked_tenant(tenant), all_tenants, state, known_id(prefix) if prefix else "", parent, failing)
     store = current_store()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from itertools import islice
 
 from celery_txsched.client.describe import named
 from celery_txsched.client.ids import checked_text, known_id
@@ -17,6 +18,8 @@ from celery_txsched.store.store import Store
 _LONGEST_COMPARED = 200
 _NEIGHBOURS = 100
 _MOST_DECLARED = 1000
+_MOST_OWNERS = 5
+_MOST_HOPS = 100
 
 
 def existing(store: Store, tenant: str | None, schedule_id: str) -> Record:
@@ -54,12 +57,25 @@ def _hint(store: Store, tenant: str | None, schedule_id: str) -> str:
         return "Its record could not be read, and was set aside: see `txsched doctor`."
     if queries.records_at(store, [(address_of(None, schedule_id), store.namespace.partition_of(None))]):
         return "There is one without a tenant: leave out --tenant."
-    for address, _ in queries.address_page(store, store.namespace.partitions(), list(STATE_LABELS.values())):
-        owner, other_id = split_address(address)
-        if other_id == schedule_id and owner is not None:
-            return f"Did you mean that of --tenant={shlex.quote(owner)}?"
+    if owners := list(islice(_owners(store, schedule_id), _MOST_OWNERS + 1)):
+        options = " or ".join(f"--tenant={shlex.quote(owner)}" for owner in owners[:_MOST_OWNERS])
+        return f"Did you mean that of {options}?" + (" More tenants have one." if owners[_MOST_OWNERS:] else "")
     close = closest(schedule_id, _candidates(store, tenant, schedule_id))
     return f"Did you mean {close!r}?" if close else "Check the id and --tenant, or see `txsched list`."
+
+
+def _owners(store: Store, schedule_id: str) -> Iterator[str]:
+    """Tenants that have this id. Each hop reads a page of the index, and skips the rest of its last tenant."""
+    partitions, labels = store.namespace.partitions(), list(STATE_LABELS.values())
+    after = None
+    for _ in range(max(_MOST_HOPS // len(partitions), 2)):
+        page = queries.address_page(store, partitions, labels, after=after)
+        if not page:
+            return
+        homes = {split_address(address)[0]: home for address, home in page}
+        probes = [(address_of(owner, schedule_id), home) for owner, home in homes.items()]
+        yield from (record.tenant for record in queries.records_at(store, probes) if record.tenant is not None)
+        after = address_of(split_address(page[-1][0])[0], "") + b"\xff"
 
 
 def _candidates(store: Store, tenant: str | None, schedule_id: str) -> set[str]:

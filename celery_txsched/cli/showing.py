@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from rich.table import Column
 
 from celery_txsched.cli import cells
+from celery_txsched.cli.canvases import canvas_in_words
 from celery_txsched.cli.common import current_store, id_argument, json_option, schedules_of, tenant_option, verb
 from celery_txsched.cli.lookup import existing
 from celery_txsched.cli.terminal import console, facts, print_json, print_table, say, table, text
@@ -76,6 +77,8 @@ def _print_definition(record: Record, schedule: Schedule, now: datetime) -> None
     cadence, failures = record.cadence, record.failure_count
     state = cells.word(record.state) + text(", failing" if standing.is_failing(record) else "", "bold red")
     retry_at, policy = schedule.retry_at, describe.unusual(schedule.policy)
+    canvas = canvas_in_words(schedule)
+    options = {name: value for name, value in (schedule.options or {}).items() if not canvas or name != "route_name"}
     print_table(
         facts(
             ("Id", text(record.id, "bold")),
@@ -86,10 +89,10 @@ def _print_definition(record: Record, schedule: Schedule, now: datetime) -> None
             ("Retry", cells.when(retry_at, now, cells.zone_of(record)) if retry_at else None),
             ("Cadence", cells.cadence_with_zone(cadence)),
             ("Cron", cadence.expression if isinstance(cadence, Cadence) else None),
-            ("Task", schedule.task),
-            ("Args", cells.brief_json(schedule.args) if schedule.args else None),
+            ("Task", canvas or schedule.task),
+            ("Args", cells.brief_json(schedule.args) if schedule.args and not canvas else None),
             ("Kwargs", cells.brief_json(schedule.kwargs) if schedule.kwargs else None),
-            ("Options", cells.brief_json(schedule.options) if schedule.options else None),
+            ("Options", cells.brief_json(options) if options else None),
             ("Policy", ", ".join(f"{name}={policy_value(value)}" for name, value in policy.items())),
             ("Source", _source(record)),
             (

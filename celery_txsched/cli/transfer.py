@@ -44,6 +44,10 @@ from celery_txsched.store.registry import store_for
 T = TypeVar("T")
 
 _SOURCES = {"redbeat": redbeat.entries, "django-celery-beat": django_celery_beat.entries}
+_REDBEAT_RUNS = (
+    "Warning: RedBeat holds its lock, so it is running or has just died. What it fires after the import would run "
+    "again here. Stop it, and import again before you start a txsched beat."
+)
 _ROW = "{:<12} {:<21} {:<21} {}"
 
 _tenant_option = click.option("--tenant", metavar="NAME", help="Only this tenant's schedules. The default is all.")
@@ -153,6 +157,8 @@ def _from_scheduler(app: Celery, source: str, file: str | None, dry_run: bool) -
     entries = _SOURCES[source](app, move.act.now) if source in _SOURCES else stock_beat.entries(app, file)
     try:
         yield from move.results(_with_progress(entries, "Importing"))
+        if source == "redbeat" and redbeat.is_locked(app):
+            click.echo(_REDBEAT_RUNS, err=True)
     except SourceUnavailable as error:
         raise Refusal(str(error), EXIT_MISTAKE) from None
 

@@ -23,12 +23,24 @@ from celery_txsched.rules.times import shown
 _LARGEST_PAGE = 200
 _MOST_ARGUMENT_BYTES = 4 * 2**20
 _LARGEST_BODY = 64 * 1024
+# Tornado's token, and what clients add to defeat caches.
+_NOT_OURS = ("_xsrf", "_")
 
 
 class _Api(Handler, BaseApiHandler):  # type: ignore[misc]
+    takes: tuple[str, ...] = ()
+
     async def answer(self, work: Callable[[], object]) -> None:
+        self._refuse_unknown_arguments()
         # Encoding is left to the thread as well: arguments may be large.
         self._send(await off_loop(lambda: json.dumps(as_json(work()))))
+
+    def _refuse_unknown_arguments(self) -> None:
+        """A misspelt tenant would otherwise widen a list, or aim an action at another schedule."""
+        for name in self.request.arguments:
+            if name not in (*self.takes, *_NOT_OURS):
+                fix = f"Give only these: {', '.join(self.takes)}." if self.takes else "This route takes none."
+                raise InvalidSchedule(f"The argument {shown(name)} is unknown. {fix}")
 
     def _send(self, body: str) -> None:
         self.set_header("Content-Type", "application/json")
@@ -48,6 +60,8 @@ class _Api(Handler, BaseApiHandler):  # type: ignore[misc]
 
 
 class Listing(_Api):
+    takes = ("state", "tenant", "search", "limit", "after")
+
     @authenticated
     async def get(self) -> None:
         store, wanted, after = self.store, self.filter(), self.text("after")
@@ -64,6 +78,8 @@ class Listing(_Api):
 
 
 class Show(_Api):
+    takes = ("id", "tenant")
+
     @authenticated
     async def get(self) -> None:
         store, (tenant, schedule_id) = self.store, self.named()
@@ -83,6 +99,8 @@ class Timeline(_Api):
 
 
 class Action(_Api):
+    takes = ("id", "tenant", "note")
+
     def check_xsrf_cookie(self) -> None:
         """Flower checks nothing while it has no login, which would let any site press our buttons."""
         site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")

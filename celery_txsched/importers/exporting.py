@@ -10,10 +10,11 @@ from functools import partial
 from msgspec import to_builtins
 
 from celery_txsched.client.finding import Search
-from celery_txsched.errors import SettingsError
+from celery_txsched.errors import InvalidSchedule, SettingsError
 from celery_txsched.importers.lines import EXPORT_FORMAT, FORMAT_KEY, ScheduleLine
 from celery_txsched.importers.results import Result
 from celery_txsched.importers.to_line import line_of
+from celery_txsched.rules.times import shown
 from celery_txsched.store import gauges, queries
 from celery_txsched.store.codec import Snapshot, UnreadableRecord
 from celery_txsched.store.keys import Partition, split_address
@@ -36,6 +37,11 @@ class Export:
             raise SettingsError(
                 f"There is no namespace {store.settings.namespace!r} at {store.settings.safe_url}, so nothing was "
                 "exported. Check txsched_url and txsched_namespace, and whether Redis has lost its data."
+            )
+        if tenant is not None and not self.count() and all(each.tenant != tenant for each in gauges.set_aside(store)):
+            raise InvalidSchedule(
+                f"The tenant {shown(tenant)} has no schedules, so nothing was exported. Check its name against "
+                "`txsched list --all-tenants`."
             )
 
     def count(self) -> int:

@@ -51,6 +51,17 @@ def entries(app: Celery, now: datetime) -> Iterator[Entry]:
         raise _unreadable(error) from None
 
 
+def is_locked(app: Celery) -> bool:
+    """Whether a RedBeat beat holds its lock. Ask only once `entries` has shown that its Redis can be read."""
+    from redbeat.schedulers import ensure_conf, get_redis
+
+    key = ensure_conf(app).lock_key
+    try:
+        return bool(key and get_redis(app).exists(key))
+    except RedisError as error:
+        raise _unreadable(error) from None
+
+
 def _unreadable(error: Exception) -> SourceUnavailable:
     return SourceUnavailable(f"RedBeat's Redis can't be read ({reason_for(error)}). Check redbeat_redis_url.")
 

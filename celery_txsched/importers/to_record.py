@@ -25,6 +25,12 @@ from celery_txsched.rules.timing import within_bounds
 from celery_txsched.settings import Settings
 
 _TIMINGS = ("at", "cron", "every", "delay", "custom")
+_LONGEST_NOTE = 500
+_REFUSED_OPTIONS = {
+    "task_id": "each run's task id is its occurrence key",
+    "eta": "the schedule says when it runs",
+    "countdown": "the schedule says when it runs",
+}
 
 
 def record_of(app: Celery, settings: Settings, line: ScheduleLine, act: Act) -> Record:
@@ -61,7 +67,7 @@ def record_of(app: Celery, settings: Settings, line: ScheduleLine, act: Act) -> 
         failure_count=line.failure_count,
         attempt=line.attempt,
         last_error=line.last_error,
-        note=line.note,
+        note=checked_text(line.note, "note", _LONGEST_NOTE) if line.note else None,
         has_edits=line.changes is not None,
         id=definition.id,
         tenant=definition.tenant,
@@ -78,11 +84,21 @@ def _definition(app: Celery, settings: Settings, line: ScheduleLine) -> Definiti
         raise InvalidSchedule('a declared schedule has no tenant. Remove "tenant" or "declared".')
     schedule_id = checked_id(line.id) if line.declared is None else known_id(line.id)
     tenant = None if line.tenant is None else checked_text(line.tenant, "tenant")
+    _check_options(line)
     cadence, call = _cadence(app, line), _call(line, settings, line)
     digest = b"" if cadence is None else digest_of(call)
     if line.steered is not None and line.steered.current == digest.hex():
         digest = bytes.fromhex(line.steered.defined)
     return Definition(schedule_id, tenant, call, policy_for(line.policy, cadence), cadence, digest)  # type: ignore[arg-type]
+
+
+def _check_options(line: ScheduleLine) -> None:
+    # Entries of beat_schedule and of other schedulers keep such options, and their export must come back.
+    if line.declared is not None or (line.created_by or "").startswith("import --from "):
+        return
+    for name, reason in _REFUSED_OPTIONS.items():
+        if line.options.get(name) is not None:
+            raise InvalidSchedule(f'it has the option "{name}", but {reason}. Remove it from "options".')
 
 
 def _cadence(app: Celery, line: ScheduleLine) -> AnyCadence | None:

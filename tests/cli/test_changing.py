@@ -170,3 +170,17 @@ def test_backfill(cli, world):
     assert (backfill("01T03:00", "01T04:00").status, backfill("03T00:00", "01T00:00").status) == (1, 2)
     world.work()
     assert sorted(ran.occurrence.due_at.day for ran in world.ran) == [1, 2]
+
+
+def test_adding_paused_pauses_a_schedule_that_exists(cli, world):
+    cli("add", "a", "job", "--every=60")
+    assert "It is paused." in cli("add", "a", "job", "--every=90", "--paused").out
+    cli("add", "b", "job", "--after=60")
+    cli("add", "b", "job", "--after=90", "--paused", "--if-pending=keep")
+    assert [world.schedules.get(name).state for name in "ab"] == ["paused", "active"]
+
+
+def test_a_backfill_warns_of_future_slots(cli, world):
+    world.schedules.recurring("a", world.job.s(), cron="0 2 * * *")
+    assert "future" not in cli("backfill", "a", "--start=2027-01-01T00:00Z", "--end=2027-01-02T00:00Z").err
+    assert "2 future slots" in cli("backfill", "a", "--start=2027-01-04T00:00Z", "--end=2027-01-07T00:00Z").err

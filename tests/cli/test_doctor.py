@@ -176,3 +176,13 @@ def test_the_limit_is_owned_up_to(cli, world):
         world.schedules.once(f"s{n}", world.job.s(), after=60)
     reports = [cli("doctor", "--timeout=1ms", "--json", f"--limit={limit}").json for limit in (2, 3, 0)]
     assert [(each["examined"], each["complete"]) for each in reports] == [(2, False), (3, True), (3, True)]
+
+
+def test_a_declaration_whose_id_is_taken(examine, cli, world):
+    world.schedules.once("tick", world.job.s(), after=60)
+    world.app.conf.beat_schedule = {"tick": {"task": "job", "schedule": 60}}
+    (taken,) = examine("id-taken")
+    assert taken["severity"] == "error" and "`txsched cancel tick`" in taken["fix"]
+    assert cli("diff").line("conflict").startswith("conflict tick")
+    cli("cancel", "tick")
+    assert examine("id-taken") == [] and "takes the place of a settled schedule" in cli("diff").out

@@ -1,4 +1,5 @@
 import pytest
+from celery import chord
 
 from celery_txsched.store.keys import address_of
 
@@ -157,3 +158,29 @@ def test_a_run_that_waits_for_its_retry_has_no_duration(cli, world):
     world.deliver(*world.take())
     world.advance(600)
     assert "retrying 10 min ago - " in cli("history", "a").line("2027")
+
+
+def test_failing_is_accepted_as_a_state(cli, world, fail_jobs):
+    world.schedules.recurring("bad", world.job.s(), every=60)
+    world.schedules.recurring("good", world.job.s(), every=3600)
+    fail_jobs()
+    world.run(60)
+    assert [each["id"] for each in cli("list", "--state=failing", "--json").json] == ["bad"]
+
+
+def test_the_tenants_that_have_an_id_are_named_however_large_they_are(cli, world):
+    for tenant in (None, "acme"):
+        for number in range(101):
+            world.schedules.tenant(tenant).once(f"a{number}", world.job.s(), after=60)
+    for tenant in ("acme", "zenith"):
+        world.schedules.tenant(tenant).once("trial", world.job.s(), after=60)
+    assert "--tenant=acme or --tenant=zenith?" in cli("show", "trial").err
+
+
+def test_a_canvas_is_shown_as_its_tasks(cli, world):
+    job = world.job
+    world.schedules.once("chain", job.s(1) | job.s(full=True), after=60)
+    world.schedules.once("chord", chord([job.s(1), job.s(2)], job.s()), after=60)
+    outcome = cli("show", "chain")
+    assert outcome.line("Task") == "Task chain(job(1), job(full=true))" and "{" not in outcome.out
+    assert cli("show", "chord").line("Task") == "Task chord([job(1), job(2)], job())"

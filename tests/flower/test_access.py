@@ -19,8 +19,12 @@ def session(email):
     return "user=" + create_signed_value(urls.settings["cookie_secret"], "user", email).decode()
 
 
+def arguments_for(path):
+    return {} if path.endswith(("/api/schedules", "/health", "/timeline")) else {"id": "report"}
+
+
 def statuses(site, method, paths, headers=None):
-    return {site.request(method, path, headers, id="report").status for path in paths}
+    return {site.request(method, path, headers, **arguments_for(path)).status for path in paths}
 
 
 @pytest.fixture(autouse=True)

@@ -125,3 +125,16 @@ def test_large_arguments_end_a_page_early_and_none_is_left_out(world, site):
     second = site.get("/api/schedules", after=first["next"]).json
     assert ["".join(each["id"] for each in page["schedules"]) for page in (first, second)] == ["abcde", "fg"]
     assert second["next"] is None
+
+
+def test_an_unknown_argument_is_refused(world, site):
+    world.schedules.recurring("report", world.job, every=60)
+    body = json.dumps({"id": "report", "tennant": "acme"})
+    for response in (
+        site.get("/api/schedules", tennant="acme"),
+        site.get("/api/schedules/health", tennant="acme"),
+        site.post("/api/schedules/cancel", id="report", tennant="acme"),
+        site.post("/api/schedules/cancel", headers=JSON, body=body),
+    ):
+        assert response.status == 400 and "'tennant' is unknown" in response.json["error"]
+    assert world.schedules.get("report").state == "active"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from celery import Celery
 
 from celery_txsched.flower import metrics
-from tests.flower.test_access import ACTIONS, PAGES, READS
+from tests.flower.test_access import ACTIONS, PAGES, READS, arguments_for
 from tests.support.redis_alone import SecuredRedis
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -19,8 +19,8 @@ def test_redis_being_down_is_said_clearly_and_without_its_password(serve):
         server.kill()
 
         with ThreadPoolExecutor(10) as clients:
-            reads = clients.map(lambda path: site.get(path, id="report"), PAGES + READS)
-            actions = clients.map(lambda path: site.post(path, id="report"), ACTIONS)
+            reads = clients.map(lambda path: site.get(path, **arguments_for(path)), PAGES + READS)
+            actions = clients.map(lambda path: site.post(path, **arguments_for(path)), ACTIONS)
         reads, actions = list(reads), list(actions)
         assert {(reply.status, "s3cret" in reply.body) for reply in reads + actions} == {(503, False)}
         assert all("Redis is not answering" in reply.page.text for reply in reads[: len(PAGES)])
@@ -40,7 +40,7 @@ def test_no_route_asks_redis_on_flowers_loop(world, site, monkeypatch):
     for method, paths in (("GET", [*PAGES, *READS, "/metrics"]), ("POST", ACTIONS)):
         for path in paths:
             threads.clear()
-            assert site.request(method, path, id="report").status == 200
+            assert site.request(method, path, **arguments_for(path)).status == 200
             assert {thread.name.partition("_")[0] for thread in threads} == {"txsched"}, path
 
 

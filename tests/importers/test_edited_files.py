@@ -151,3 +151,16 @@ def test_a_line_can_not_take_a_declared_id(make_world):
     (result,) = imported(world, GOOD.encode(), status=1)["schedules"]
     assert "The code declares this id" in result["note"]
     assert world.schedules.get("café") is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"options": {"eta": "2030-01-01T00:00:00Z"}}, 'the option "eta"'),
+        ({"options": {"task_id": "x"}}, 'the option "task_id"'),
+        ({"note": "x" * 501}, "longer than 500 bytes"),
+    ],
+)
+def test_a_line_is_held_to_the_limits_of_the_python_api(world, keys, cause):
+    result = command(world, "import", "-", input=json.dumps({"id": "a", "task": "job", "every": 5, **keys}))
+    assert result.exit_code == 2 and cause in result.stderr

@@ -12,7 +12,7 @@ from redbeat import RedBeatScheduler, RedBeatSchedulerEntry
 from redbeat.schedules import rrule
 
 from celery_txsched import periodic
-from tests.importers.conftest import command, contents, daily_at, go_back, moved
+from tests.importers.conftest import command, contents, daily_at, export_of, go_back, imported, moved
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -248,3 +248,18 @@ def test_a_malformed_url_does_not_give_its_password_away(make_world):
     world = make_world(redbeat_redis_url="redis://:hunter2/x@127.0.0.1:0/0", redbeat_redis_options={})
     result = command(world, "import", "--from", "redbeat")
     assert (result.exit_code, "percent-encode" in result.stderr, "hunter2" in result.output) == (2, True, False)
+
+
+def test_it_warns_while_redbeat_holds_its_lock(world):
+    save(world, "a", schedule(60))
+    assert command(world, "import", "--from", "redbeat").stderr == ""
+    with world.redis.lock(world.app.redbeat_conf.lock_key, timeout=600):
+        assert "RedBeat holds its lock" in command(world, "import", "--from", "redbeat").stderr
+
+
+def test_an_entrys_countdown_survives_an_export(world, make):
+    save(world, "a", schedule(60), options={"countdown": 5})
+    moved(world, "redbeat")
+    other = make()
+    imported(other, export_of(world))
+    assert other.schedules.get("a").options == {"countdown": 5}

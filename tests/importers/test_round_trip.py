@@ -270,3 +270,12 @@ def test_a_record_of_a_newer_format_is_left_behind(world, options):
     world.redis.setrange(world.store.namespace.partition_of(None).record(address_of(None, "a")), 0, b"\x02")
     world.leaks_on_purpose = True
     assert imported(world, export, *options, status=1)["counts"] == {"left behind": 1}
+
+
+def test_a_misspelt_tenant_leaves_the_last_backup_alone(world, tmp_path):
+    world.schedules.tenant("acme").once("a", world.job.s(), after=60)
+    file = tmp_path / "backup"
+    assert command(world, "export", file, "--tenant", "acme").exit_code == 0
+    backup = file.read_bytes()
+    result = command(world, "export", file, "--tenant", "acmee")
+    assert (result.exit_code, file.read_bytes()) == (2, backup) and "'acmee' has no schedules" in result.stderr

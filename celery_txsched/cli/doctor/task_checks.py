@@ -12,7 +12,8 @@ from celery import Celery, Task
 from celery_txsched.cli.doctor.finding import Finding
 from celery_txsched.cli.doctor.fleet import Fleet
 from celery_txsched.cli.doctor.usage import Route, Usage
-from celery_txsched.cli.lookup import closest
+from celery_txsched.cli.lookup import closest, command_for
+from celery_txsched.client.describe import named
 from celery_txsched.client.launch import LAUNCH_TASK
 from celery_txsched.store.presence import WorkerPresence
 
@@ -25,6 +26,10 @@ def findings(app: Celery, usage: Usage, fleet: Fleet, guarded: list[WorkerPresen
     if usage.bad_declaration is not None:
         problem = f"A beat with this code would not start. {usage.bad_declaration}"
         yield Finding("error", "bad-declaration", problem, "Correct the declaration before you deploy.")
+    for taken in usage.taken_ids:
+        problem = f"The declaration of {named(None, taken)} does not run: a schedule placed at run time has its id."
+        fix = f"Rename the declaration, or end the other schedule with `{command_for('cancel', None, taken)}`."
+        yield Finding("error", "id-taken", problem, fix)
     if fleet.failure is not None:
         problem = f"Workers could not be asked, so those without the guard go unseen: {fleet.failure}"
         yield Finding("warning", "workers-unchecked", problem, "Run this where the broker can be reached.")

@@ -21,7 +21,7 @@ from celery_txsched.rules.record import Record
 from celery_txsched.rules.schedule import settled
 from celery_txsched.store import queries
 from celery_txsched.store.codec import UnreadableRecord
-from celery_txsched.store.keys import DECLARED_LABEL, FAILING_LABEL, STATE_LABELS
+from celery_txsched.store.keys import DECLARED_LABEL, FAILING_LABEL, STATE_LABELS, address_of
 from celery_txsched.store.store import Store
 
 
@@ -41,6 +41,8 @@ class Usage:
     is_complete: bool = True
     # Why a beat with this code would not start.
     bad_declaration: str | None = None
+    # Declared ids that a live schedule, placed at run time, holds.
+    taken_ids: list[str] = field(default_factory=list)
 
 
 def survey(app: Celery, store: Store, limit: int) -> Usage:
@@ -51,6 +53,7 @@ def survey(app: Celery, store: Store, limit: int) -> Usage:
     except InvalidSchedule as error:
         usage.bad_declaration = str(error)
     undeployed = dict(code.declarations) if code else {}
+    usage.taken_ids = list(_taken(store, list(undeployed)))
     records = _declared_first(store)
     for record in islice(records, limit or None):
         if record.tenant is None:
@@ -69,6 +72,13 @@ def survey(app: Celery, store: Store, limit: int) -> Usage:
         usage.routes[_route(app, call.task, call.body, _entry(code, schedule_id))].append(named(None, schedule_id))
         usage.examined += 1
     return usage
+
+
+def _taken(store: Store, ids: list[str]) -> Iterator[str]:
+    home = store.namespace.partition_of(None)
+    for start in range(0, len(ids), queries.PAGE_SIZE):
+        page = [(address_of(None, each), home) for each in ids[start : start + queries.PAGE_SIZE]]
+        yield from (each.id for each in queries.records_at(store, page) if each.declared is None and not settled(each))
 
 
 def _entry(code: Code | None, schedule_id: str) -> Any:
