@@ -12,7 +12,7 @@ from celery_txsched.cli.common import current_store, id_argument, json_option, s
 from celery_txsched.cli.lookup import existing
 from celery_txsched.cli.terminal import console, facts, print_json, print_table, say, table, text
 from celery_txsched.client import describe
-from celery_txsched.client.commands import view_of
+from celery_txsched.client.reading import view_of
 from celery_txsched.client.views import Run, Schedule
 from celery_txsched.rules import standing
 from celery_txsched.rules.cadence import Cadence

@@ -14,15 +14,15 @@ from msgspec import Struct
 from celery_txsched.client.context import author
 from celery_txsched.client.definitions import about, cadence_for, definition_for
 from celery_txsched.client.ids import checked_id, known_id
+from celery_txsched.client.reading import view_of
 from celery_txsched.client.targets import resolve_target
-from celery_txsched.client.views import Receipt, Schedule, schedule_view
+from celery_txsched.client.views import Receipt
 from celery_txsched.errors import InvalidSchedule
 from celery_txsched.rules import control
 from celery_txsched.rules.defining import Outcome, define_once, define_recurring
 from celery_txsched.rules.keywords import one_of
 from celery_txsched.rules.record import Act, Record
 from celery_txsched.rules.times import as_duration, as_instant
-from celery_txsched.store.codec import UnreadableRecord
 from celery_txsched.store.store import Store
 from celery_txsched.store.update import update_many
 
@@ -74,15 +74,6 @@ def answer(store: Store, result: Any) -> Any:
     if isinstance(result, Exception):
         raise result
     return Receipt(result.outcome, view_of(store, result.record)) if isinstance(result, Placed) else result
-
-
-def view_of(store: Store, record: Record) -> Schedule:
-    if not record.call.blob:
-        return schedule_view(record, record.call.body)
-    try:
-        return schedule_view(record, store.body_of(store.namespace.partition_of(record.tenant), record.call))
-    except UnreadableRecord:
-        return schedule_view(record, None)
 
 
 def once(

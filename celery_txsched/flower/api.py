@@ -9,10 +9,10 @@ from typing import Any
 from flower.api import BaseApiHandler
 from tornado.web import HTTPError, authenticated
 
-from celery_txsched.client.commands import view_of
 from celery_txsched.client.context import acting_user
 from celery_txsched.client.describe import as_json
 from celery_txsched.client.health import health
+from celery_txsched.client.reading import view_of
 from celery_txsched.errors import InvalidSchedule, StoreUnavailable
 from celery_txsched.flower.detail import detail_of, existing_record
 from celery_txsched.flower.handler import Handler, explained, forbidden, off_loop

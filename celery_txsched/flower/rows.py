@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from celery_txsched.client.describe import cadence_in_words, duration_in_words, relative_time
+from celery_txsched.client.reading import changes_of, runs_of
 from celery_txsched.client.views import Run
-from celery_txsched.flower.detail import changes_of, runs_of
 from celery_txsched.flower.listing import LATE_AFTER
 from celery_txsched.rules import standing
 from celery_txsched.rules.cadence import Cadence

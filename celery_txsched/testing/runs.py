@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from celery_txsched.client.commands import view_of
+from celery_txsched.client.reading import view_of
 from celery_txsched.client.views import Run, run_view
 from celery_txsched.rules.record import ClosedRun, OpenRun, Record
 from celery_txsched.settings import Settings
