@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import time
-from datetime import datetime
+from collections import defaultdict
+from dataclasses import dataclass
 
+from celery_txsched.beat.firing import Pass
 from celery_txsched.rules.instants import to_ms
-from celery_txsched.store.clock import Moment
 from celery_txsched.store.link import Listener
 
 # Two beats wake together for a record that only one can evaluate. The other gives it this head start.
 _HEAD_START = 0.05
+# A pass costs ten times what one more occurrence in it does. So under steady load passes are spaced out, and
+# each takes several. A few in a row, and those of a backlog, are not held back.
+_PACE = 0.025
+_UNPACED_PASSES = 8
+_IDLE_AFTER = 0.25
+_NEVER = float("-inf")
+
+
+@dataclass
+class _Watch:
+    look_at: float = _NEVER
+    paced_until: float = _NEVER
+    # This host's monotonic time less Redis's.
+    offset: float | None = None
+    fired_at: float = _NEVER
+
+    @property
+    def wake_at(self) -> float:
+        return max(self.look_at, self.paced_until)
 
 
 class Alarm:
@@ -18,29 +38,40 @@ class Alarm:
 
     def __init__(self, listener: Listener, poll_period: float) -> None:
         self._listener, self._poll_period = listener, poll_period
-        self._look_at: dict[int, float] = {}
-        self._offset: float | None = None
-        self._yield_from = float("-inf")
+        self._watches: defaultdict[int, _Watch] = defaultdict(_Watch)
+        self._yield_from = _NEVER
 
     def is_due(self, partition: int) -> bool:
         now = time.monotonic()
-        return self._look_at.get(partition, now) <= now and not 0 <= now - self._yield_from < _HEAD_START
+        return self._watches[partition].wake_at <= now and not 0 <= now - self._yield_from < _HEAD_START
 
-    def looked(self, partition: int, moment: Moment, next_look_ms: int | None, left_until: datetime | None) -> None:
-        self._offset = offset = moment.monotonic - to_ms(moment.now) / 1000
-        poll_at = moment.monotonic + self._poll_period
-        self._look_at[partition] = poll_at if next_look_ms is None else min(poll_at, next_look_ms / 1000 + offset)
-        if left_until is not None:
-            self._yield_from = to_ms(left_until) / 1000 + offset - 0.005
+    def was_idle(self, partition: int) -> bool:
+        return time.monotonic() - self._watches[partition].fired_at > _IDLE_AFTER
+
+    def looked(self, partition: int, done: Pass) -> None:
+        watch, claimed_at, claimed_ms = self._watches[partition], done.moment.monotonic, to_ms(done.moment.now)
+        offset = claimed_at - claimed_ms / 1000
+        # A reading is late by however long its reply took, so the least is the best; until it wakes us too early.
+        if done.claimed and watch.offset is not None:
+            offset = min(offset, watch.offset)
+        watch.offset, watch.look_at = offset, claimed_at + self._poll_period
+        if done.next_look_ms is not None:
+            watch.look_at = min(watch.look_at, done.next_look_ms / 1000 + offset)
+        if done.claimed:
+            watch.fired_at = time.monotonic()
+            if done.next_look_ms is None or done.next_look_ms > claimed_ms:
+                watch.paced_until = max(watch.paced_until, claimed_at - _UNPACED_PASSES * _PACE) + _PACE
+        if done.left_until is not None:
+            self._yield_from = to_ms(done.left_until) / 1000 + offset - 0.005
 
     def postpone(self, partition: int, seconds: float) -> None:
-        self._look_at[partition] = time.monotonic() + seconds
+        self._watches[partition].look_at = time.monotonic() + seconds
 
     def sleep(self, partitions: int, until: float) -> None:
         """Return when a partition is due, and by ``until`` in any case."""
         while True:
             now = time.monotonic()
-            wake_at = min(self._look_at.get(number, now) for number in range(partitions))
+            wake_at = min(self._watches[number].wake_at for number in range(partitions))
             if 0 <= max(wake_at, now) - self._yield_from < _HEAD_START:
                 wake_at = self._yield_from + _HEAD_START
             seconds = min(wake_at, until) - now
@@ -57,7 +88,8 @@ class Alarm:
         try:
             number, score = map(int, message.split())
         except ValueError:  # The subscription is new, so a wake-up may have been missed.
-            self._look_at.clear()
+            self._watches.clear()
             return
-        if self._offset is not None and number in self._look_at:
-            self._look_at[number] = min(self._look_at[number], score / 1000 + self._offset)
+        watch = self._watches.get(number)
+        if watch is not None and watch.offset is not None:
+            watch.look_at = min(watch.look_at, score / 1000 + watch.offset)

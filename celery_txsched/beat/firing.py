@@ -59,8 +59,8 @@ class Firing:
         # After an outage, one message tries the broker, so that a whole batch does not earn a backoff.
         return self._settings.max_inflight if self._publisher.outage is None else 1
 
-    def run(self, partition: Partition, code: Code, contact: Contact) -> Pass:
-        claim = self._store.claim(partition, self._limit)
+    def run(self, partition: Partition, code: Code, contact: Contact, most: int | None = None) -> Pass:
+        claim = self._store.claim(partition, min(self._limit, most or self._limit))
         done = Pass(len(claim.snapshots), claim.moment, claim.next_look_ms)
         in_contact_since = contact.heard(claim.moment)
         claim.snapshots = self._sort_out(claim, code, done)

@@ -32,6 +32,8 @@ logger = logging.getLogger("celery_txsched")
 
 _RETRY_REDIS_AFTER = 0.25
 _PROBE_BROKER_EVERY = 1.0
+# No message leaves before its whole batch is ready, so a burst begins with a small one.
+_FIRST_BATCH = 24
 _WHOLE_STORE = -1
 
 
@@ -66,7 +68,8 @@ class Beat:
             self._probe_at = time.monotonic() + _PROBE_BROKER_EVERY
         for partition in self._partitions:
             if time.monotonic() >= self._probe_at and self._alarm.is_due(partition.number):
-                self._guarded(partition.number, self.fire, partition)
+                most = _FIRST_BATCH if self._alarm.was_idle(partition.number) else None
+                self._guarded(partition.number, self.fire, partition, most)
         if self._partitions and not self._failing and time.monotonic() >= self._purge_at:
             self._purge_at = time.monotonic() + self._membership.period
             self._guarded(_WHOLE_STORE, self.purge)
@@ -91,10 +94,10 @@ class Beat:
         presence.forget_the_dead(store, now)
         self._partitions = partitions
 
-    def fire(self, partition: Partition) -> int:
+    def fire(self, partition: Partition, most: int | None = None) -> int:
         """One firing pass. Returns how many records it claimed."""
-        done = self._firing.run(partition, self.code, self._contacts[partition.number])
-        self._alarm.looked(partition.number, done.moment, done.next_look_ms, done.left_until)
+        done = self._firing.run(partition, self.code, self._contacts[partition.number], most)
+        self._alarm.looked(partition.number, done)
         if self._publisher.is_down:
             self._probe_at = time.monotonic() + _PROBE_BROKER_EVERY
         return done.claimed
@@ -116,7 +119,7 @@ class Beat:
         self._alarm.close()
         self._publisher.close()
 
-    def _guarded(self, scope: int, step: Callable[..., object], *arguments: Partition) -> None:
+    def _guarded(self, scope: int, step: Callable[..., object], *arguments: object) -> None:
         began = time.monotonic()
         try:
             step(*arguments)

@@ -13,6 +13,7 @@ from celery import Celery
 
 from celery_txsched.client import commands
 from celery_txsched.client.commands import Command
+from celery_txsched.client.context import author
 from celery_txsched.client.ids import ScheduleId
 from celery_txsched.client.views import Receipt
 from celery_txsched.errors import InvalidSchedule, TxSchedError
@@ -55,6 +56,7 @@ class Batch:
 
     def __init__(self, app: Celery, store: Store, tenant: str | None) -> None:
         self._app, self._store, self._tenant = app, store, tenant
+        self._author = author()
         self._waiting: list[tuple[Command, Future[Any]]] = []
         self._waiting_bytes = 0
         self._outage: TxSchedError | None = None
@@ -144,7 +146,7 @@ class Batch:
         # After an outage nothing more is sent: it could overtake an earlier change of the same id.
         if self._outage is None:
             try:
-                return commands.execute(self._store, self._tenant, batch)
+                return commands.execute(self._store, self._tenant, batch, self._author)
             except TxSchedError as error:
                 self._outage = error
         return [self._outage] * len(batch)

@@ -11,7 +11,6 @@ from typing import Any
 from celery import Celery
 from msgspec import Struct
 
-from celery_txsched.client.context import author
 from celery_txsched.client.definitions import about, cadence_for, definition_for
 from celery_txsched.client.ids import checked_id, known_id
 from celery_txsched.client.reading import view_of
@@ -28,11 +27,10 @@ from celery_txsched.store.update import update_many
 
 
 class Command(Struct, frozen=True):
-    """A rule for one record, and who asked for it."""
+    """A rule for one record."""
 
     schedule_id: str
     rule: Callable[[Record | None, Act], tuple[Record | None, Any]]
-    by: str
     # The rule's result is an outcome, to be returned in a receipt.
     is_placing: bool = False
     size: int = 0
@@ -49,13 +47,13 @@ def new_token() -> str:
     return urlsafe_b64encode(os.urandom(9)).decode()
 
 
-def execute(store: Store, tenant: str | None, commands: Sequence[Command]) -> list[Any]:
+def execute(store: Store, tenant: str | None, commands: Sequence[Command], by: str) -> list[Any]:
     """For each command, its result or its exception. No id may be given twice."""
     token = new_token()
 
     def rule(n: int, record: Record | None, now: datetime) -> tuple[Record | None, Any]:
         command = commands[n]
-        record, result = command.rule(record, Act(now, command.by, token))
+        record, result = command.rule(record, Act(now, by, token))
         return record, Placed(result, record) if command.is_placing and record else result
 
     results: list[Any] = []
@@ -104,7 +102,7 @@ def once(
             record, definition, due_at, act, replace_pending=replace_pending, replace_spent=replace_spent
         )
 
-    return Command(schedule_id, rule, author(), True, len(definition.call.body))
+    return Command(schedule_id, rule, True, len(definition.call.body))
 
 
 def recurring(
@@ -123,7 +121,7 @@ def recurring(
     except InvalidSchedule as error:
         raise about(schedule_id, error) from None
     size = len(definition.call.body)
-    return Command(schedule_id, lambda record, act: define_recurring(record, definition, act), author(), True, size)
+    return Command(schedule_id, lambda record, act: define_recurring(record, definition, act), True, size)
 
 
 def cancel(given_id: object, *, if_child_of: str | None = None) -> Command:
@@ -132,4 +130,4 @@ def cancel(given_id: object, *, if_child_of: str | None = None) -> Command:
             return record, False
         return control.cancel(record, act)
 
-    return Command(known_id(given_id), rule, author())
+    return Command(known_id(given_id), rule)

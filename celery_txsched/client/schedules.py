@@ -106,12 +106,14 @@ class Schedules:
         stopped = 0
         for page in search.pages(store):
             cancels = [commands.cancel(split_address(address)[1], if_child_of=search.parent) for address, _ in page]
-            stopped += sum(commands.answer(store, each) for each in commands.execute(store, search.tenant, cancels))
+            stopped += sum(
+                commands.answer(store, each) for each in commands.execute(store, search.tenant, cancels, author())
+            )
         return stopped
 
     def delete(self, id: str | ScheduleId) -> bool:
         """Cancel it, and forget its record and history. ``False`` if there was none."""
-        existed = self._execute(Command(known_id(id), lambda record, _: (None, record is not None), author()))
+        existed = self._execute(Command(known_id(id), lambda record, _: (None, record is not None)))
         return queries.forget_set_aside(self._store, self._tenant, known_id(id)) or bool(existed)
 
     def pause(self, id: str | ScheduleId, note: str | None = None) -> Schedule:
@@ -180,7 +182,7 @@ class Schedules:
 
     def _execute(self, command: Command) -> Any:
         store = self._store
-        return commands.answer(store, commands.execute(store, self._tenant, [command])[0])
+        return commands.answer(store, commands.execute(store, self._tenant, [command], author())[0])
 
     def _change(
         self,
@@ -198,7 +200,7 @@ class Schedules:
                 raise ScheduleSettled(f"Schedule {name} is {record.state}. {_way_back(record)}")
             return change(record, act)
 
-        result: T = self._execute(Command(schedule_id, rule, author()))
+        result: T = self._execute(Command(schedule_id, rule))
         return result
 
     def _change_live(self, given_id: object, change: Callable[[Record, Act], Record]) -> Schedule:

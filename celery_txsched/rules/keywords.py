@@ -81,17 +81,18 @@ def checked_policy(
     """The policy for these keywords. ``None`` stands for a keyword's default."""
     if not keywords and not is_canvas:
         return _DEFAULT
-    for name in keywords:
+    given: dict[str, Any] = {"overlap": "allow"} if is_canvas else {}
+    for name, value in keywords.items():
         if name not in _CHECKS:
             raise InvalidSchedule(_unknown_keyword(name))
-    given = {name: _CHECKS[name](value, name) for name, value in keywords.items() if value is not None}
-    policy = Policy(**({"overlap": "allow", **given} if is_canvas else given))
-    changed = [name for name in given if given[name] != getattr(_DEFAULT, name)]
-    for name in changed:
+        if value is None:
+            continue
+        given[name] = _CHECKS[name](value, name)
         if cadence is None and name in _RECURRING_ONLY:
             raise InvalidSchedule(f"{name} applies to recurring schedules only. Leave it out.")
-        if is_canvas and name in _NEED_AN_END:
+        if is_canvas and name in _NEED_AN_END and given[name] != getattr(_DEFAULT, name):
             raise InvalidSchedule(_NO_END.format(name))
+    policy = Policy(**given)
     if is_canvas and (policy.overlap != "allow" or isinstance(cadence, Delay)):
         raise InvalidSchedule(_NO_END.format("delay" if policy.overlap == "allow" else "overlap"))
     _refuse_contradictions(policy, cadence)

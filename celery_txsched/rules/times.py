@@ -79,6 +79,8 @@ def as_instant(value: object, name: str) -> datetime:
 
 def as_duration(value: object, name: str, *, allow_zero: bool = False, allow_negative: bool = False) -> timedelta:
     """The duration that the argument `name` stands for. Allowing negative ones allows zero too."""
+    if type(value) is int and 0 < value < 10**9:
+        return timedelta(0, value)
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     elif isinstance(value, (int, float, Decimal, Real)) and not isinstance(value, bool):
