@@ -186,3 +186,15 @@ def test_a_declaration_whose_id_is_taken(examine, cli, world):
     assert cli("diff").line("conflict").startswith("conflict tick")
     cli("cancel", "tick")
     assert examine("id-taken") == [] and "takes the place of a settled schedule" in cli("diff").out
+
+
+def test_a_schedule_that_skips_behind_a_run_that_nobody_starts(world, cli, examine):
+    world.schedules.recurring("tick", world.job, every=60, initial_delay=0)
+    world.fire()
+    assert examine("blocked") == []
+    world.run(60, world.fire)
+    (blocked,) = examine("blocked")
+    assert "`txsched pause tick` and `txsched resume tick`" in blocked["fix"]
+    cli("pause", "tick")
+    cli("resume", "tick")
+    assert examine("blocked") == []

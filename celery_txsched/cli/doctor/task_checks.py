@@ -30,6 +30,12 @@ def findings(app: Celery, usage: Usage, fleet: Fleet, guarded: list[WorkerPresen
         problem = f"The declaration of {named(None, taken)} does not run: a schedule placed at run time has its id."
         fix = f"Rename the declaration, or end the other schedule with `{command_for('cancel', None, taken)}`."
         yield Finding("error", "id-taken", problem, fix)
+    for record, run in usage.blocked[:_MOST_NAMED]:
+        name = named(record.tenant, record.id)
+        problem = f"{name} is skipping slots: no worker has started its run in queue {run.queue!r}."
+        free = " and ".join(f"`{command_for(verb, record.tenant, record.id)}`" for verb in ("pause", "resume"))
+        fix = f"If that queue is not just long, the message is gone. Wait for txsched_stale_after, or run {free}."
+        yield Finding("warning", "blocked", problem, fix)
     if fleet.failure is not None:
         problem = f"Workers could not be asked, so those without the guard go unseen: {fleet.failure}"
         yield Finding("warning", "workers-unchecked", problem, "Run this where the broker can be reached.")

@@ -17,7 +17,7 @@ from celery_txsched.client.payload import decode_payload
 from celery_txsched.client.reasons import reason_for
 from celery_txsched.declare.code import Code
 from celery_txsched.errors import InvalidSchedule
-from celery_txsched.rules.record import Record
+from celery_txsched.rules.record import OpenRun, Record
 from celery_txsched.rules.schedule import settled
 from celery_txsched.store import queries
 from celery_txsched.store.codec import UnreadableRecord
@@ -43,6 +43,8 @@ class Usage:
     bad_declaration: str | None = None
     # Declared ids that a live schedule, placed at run time, holds.
     taken_ids: list[str] = field(default_factory=list)
+    # Schedules that are skipping slots behind a run that no worker has started, each with that run.
+    blocked: list[tuple[Record, OpenRun]] = field(default_factory=list)
 
 
 def survey(app: Celery, store: Store, limit: int) -> Usage:
@@ -66,12 +68,18 @@ def survey(app: Celery, store: Store, limit: int) -> Usage:
             route = _route(app, record.call.task, body, _entry(code, record.id))
             usage.routes[route].append(named(record.tenant, record.id))
             usage.examined += 1
+            usage.blocked += [(record, run) for run in record.runs[:1] if _blocks(record, run)]
     usage.is_complete = next(records, None) is None
     for schedule_id, declaration in undeployed.items():
         call = declaration.definition.call
         usage.routes[_route(app, call.task, call.body, _entry(code, schedule_id))].append(named(None, schedule_id))
         usage.examined += 1
     return usage
+
+
+def _blocks(record: Record, run: OpenRun) -> bool:
+    has_skipped = record.serial > record.runs[-1].serial
+    return record.policy.overlap != "allow" and run.phase == "sent" and not run.has_started and has_skipped
 
 
 def _taken(store: Store, ids: list[str]) -> Iterator[str]:
