@@ -18,7 +18,7 @@ from celery_txsched import Next, periodic
         Next(message=3),
         Next(message={"kind": "drip"}, args=[1]),
     ],
-    ids=repr,
+    ids=lambda each: repr(each).partition(" at 0x")[0],
 )
 def test_a_bad_next_is_recorded_and_the_schedule_keeps_its_cadence(world, wish):
     world.during = lambda: wish
