@@ -8,9 +8,10 @@ from celery import chord, group
 from tests.support.fleet import Monitor, shared_fleet
 
 LEASE = 2
+POOLS = ["prefork", "threads", "solo", "gevent", "spawn", pytest.param("eventlet", marks=pytest.mark.slow)]
 
 
-@pytest.fixture(scope="module", params=["prefork", "threads", "solo", "gevent", "spawn"])
+@pytest.fixture(scope="module", params=POOLS)
 def pool(request):
     return request.param
 
@@ -165,8 +166,8 @@ def test_monitors_see_a_run_under_its_own_name_and_never_its_duplicate(fleet, mo
 
 
 def test_a_task_that_never_yields_keeps_its_lease(fleet, pool):
-    how = {"prefork": "holding the GIL", "spawn": "holding the GIL", "gevent": "spinning"}.get(pool, "in a C call")
-    fleet.once("never_yield", "stubborn", 2 * LEASE, how, on_crash="rerun")
+    ways = {"prefork": "holding the GIL", "spawn": "holding the GIL", "gevent": "spinning", "eventlet": "spinning"}
+    fleet.once("never_yield", "stubborn", 2 * LEASE, ways.get(pool, "in a C call"), on_crash="rerun")
 
     assert fleet.statuses("stubborn") == ["succeeded"]
     assert len(fleet.starts("stubborn")) == 1

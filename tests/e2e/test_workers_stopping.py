@@ -11,7 +11,7 @@ from celery_txsched.store.registry import store_for
 from tests.support.fleet import Fleet, shared_fleet
 
 LEASE = 2
-POOLS = ["prefork", "gevent", *(pytest.param(pool, marks=pytest.mark.slow) for pool in ("threads", "solo"))]
+POOLS = ["prefork", "gevent", *(pytest.param(pool, marks=pytest.mark.slow) for pool in ("threads", "solo", "eventlet"))]
 
 
 def outlast_leases(fleet, name, count):
@@ -80,7 +80,7 @@ def test_the_runs_of_a_killed_worker_are_lost_as_their_leases_end(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent"])
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent", "eventlet"])
 def test_a_healthy_run_ten_leases_long_is_neither_lost_nor_doubled(tmp_path, pool):
     with shared_fleet(tmp_path, pool=pool, txsched_run_lease=LEASE) as fleet:
         fleet.once("gated", "long", on_crash="rerun")
