@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import dbm
+import os
 import shelve
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from celery import Celery
@@ -15,7 +20,7 @@ from celery_txsched.importers.entry import Entry, SourceUnavailable, aware, entr
 def entries(app: Celery, path: str | None) -> Iterator[Entry]:
     path = path or app.conf.beat_schedule_filename
     try:
-        with shelve.open(path, "r") as shelf:
+        with _safe_to_open(path) as readable, shelve.open(readable, "r") as shelf:
             stored = dict(shelf["entries"])
     except Exception as error:  # It holds pickles, which may raise anything.
         raise SourceUnavailable(
@@ -24,6 +29,19 @@ def entries(app: Celery, path: str | None) -> Iterator[Entry]:
         ) from None
     for name in sorted(stored, key=str):
         yield entry_from(str(name), _fill, app, stored[name])
+
+
+@contextmanager
+def _safe_to_open(path: str) -> Iterator[str]:
+    """From Python 3.13 the file is SQLite's, which writes beside it even to read: that one is read from a copy."""
+    if dbm.whichdb(path) != "dbm.sqlite3":
+        yield path
+        return
+    with TemporaryDirectory() as directory:
+        copy = shutil.copyfile(path, os.path.join(directory, "schedule"))
+        if os.path.exists(f"{path}-wal"):  # The last writes of a beat that was killed.
+            shutil.copyfile(f"{path}-wal", f"{copy}-wal")
+        yield copy
 
 
 def _fill(entry: Entry, app: Celery, stored: Any) -> None:

@@ -1,5 +1,6 @@
 """Importing the file that Celery's own beat wrote."""
 
+import shutil
 from datetime import datetime, timedelta, timezone
 
 from celery.beat import PersistentScheduler
@@ -27,6 +28,19 @@ def test_entries_carry_on_from_their_last_run(make_present_world, tmp_path):
     assert sorted(ran.args[0] for ran in world.ran) == ["cron", "custom", "overdue"]
     assert world.schedules.upcoming("waiting", 1) == [world.now + timedelta(seconds=30)]
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == files
+
+
+def test_the_files_of_a_killed_beat_give_what_it_last_synced(make_present_world, tmp_path):
+    world = make_present_world(beat_schedule={"daily": {"task": "job", "schedule": DAY}}, result_expires=None)
+    (tmp_path / "live").mkdir()
+    stock = PersistentScheduler(world.app, schedule_filename=str(tmp_path / "live" / "schedule"))
+    stock.schedule["daily"].last_run_at = world.now - HOUR
+    stock.sync()
+    shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    stock.close()
+
+    moved(world, "stock-beat", tmp_path / "killed" / "schedule")
+    assert world.schedules.upcoming("daily", 1) == [world.now + DAY - HOUR]
 
 
 def test_a_missing_file_is_an_error_and_is_not_created(world, tmp_path):
