@@ -80,7 +80,7 @@ def test_the_runs_of_a_killed_worker_are_lost_as_their_leases_end(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent", "eventlet"])
+@pytest.mark.parametrize("pool", POOLS)
 def test_a_healthy_run_ten_leases_long_is_neither_lost_nor_doubled(tmp_path, pool):
     with shared_fleet(tmp_path, pool=pool, txsched_run_lease=LEASE) as fleet:
         fleet.once("gated", "long", on_crash="rerun")
