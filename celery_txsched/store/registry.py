@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from celery_txsched.celery_compat import unproxied
+from celery_txsched.censor import censor_settings
 from celery_txsched.store.location import load_settings
 from celery_txsched.store.store import Store
 
@@ -33,7 +34,10 @@ def store_for(app: Any) -> Store:
 def real_store_for(app: Any) -> Store:
     """The store that the app's settings name, even in a test."""
     store = _stores.get(app)
-    return store if store is not None else _stores.setdefault(app, Store(load_settings(app)))
+    if store is None:
+        censor_settings()  # For a process that the ``celery`` command did not start.
+        store = _stores.setdefault(app, Store(load_settings(app)))
+    return store
 
 
 def _is_under_djangos_runner() -> bool:

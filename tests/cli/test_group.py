@@ -26,7 +26,7 @@ print(*sys.modules, file=sys.stderr)
     modules = set(done.stderr.split())
     assert not modules & {"redis", "rich", "msgspec", "croniter", "flower"}
     ours = {name for name in modules if name.startswith("celery_txsched.")}
-    assert ours == {"celery_txsched.cli", "celery_txsched.errors", "celery_txsched.worker"}
+    assert ours == {f"celery_txsched.{name}" for name in ("censor", "cli", "errors", "worker")}
     assert all(f"\n  {verb} " in done.stdout for verb in [*OWN_VERBS, "export", "import", "flower"])
 
 
