@@ -82,10 +82,15 @@ def cancel(record: Record, act: Act, note: str | None = None) -> tuple[Record, b
     return with_edit(replace(cancelled(PAUSED_UNTIL.put(record, None)), note=None), "cancelled", act, note), True
 
 
+def check_until(until: datetime | None, now: datetime) -> None:
+    """The end of a pause or of a hold."""
+    if until is not None and until <= now:
+        raise InvalidSchedule(f"until ({until}) has passed. Give a later time, or leave it out.")
+
+
 def pause(record: Record, act: Act, note: str | None, until: datetime | None = None) -> Record:
     """Pausing again withdraws what was triggered meanwhile, replaces the end, and keeps the note unless it has one."""
-    if until is not None and until <= act.now:
-        raise InvalidSchedule(f"until ({until}) has passed. Give a later time, or leave it out.")
+    check_until(until, act.now)
     if record.state == "paused" and note is None:
         note = record.note
     is_news = (record.state, record.note, paused_until(record)) != ("paused", note, until)

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import msgpack
 
 from celery_txsched.cadences.times import to_ms
-from celery_txsched.errors import InvalidSchedule
+from celery_txsched.protocol.control import check_until
 from celery_txsched.protocol.features import HOLDS
 from celery_txsched.store import presence
 from celery_txsched.store.codec import encode
@@ -64,8 +64,7 @@ def hold(
 ) -> Hold:
     """Holding again replaces the note and the end."""
     now, (field, partitions) = store.now(), _scope(store, tenant, all_tenants)
-    if until is not None and until <= now:
-        raise InvalidSchedule(f"until ({until}) has passed. Give a later time, or leave it out.")
+    check_until(until, now)
     if refusal := presence.refusal_of(store, "hold", frozenset({HOLDS}), now, kind="A"):
         raise refusal
     made = Hold(None if all_tenants else tenant, all_tenants, by, note, now, until)

@@ -3,7 +3,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from celery_txsched.cadences.cron.expression import normalised
+from celery_txsched.cadences.cron.expression import parsed
 from celery_txsched.cadences.cron.search import next_match
 from celery_txsched.errors import CadenceError
 
@@ -46,7 +46,7 @@ NOW = datetime(2027, 1, 1, tzinfo=timezone.utc)
     ],
 )
 def test_each_refusal_has_its_hint(expression, hint):
-    for attempt in (lambda: next_match(expression, "UTC", "cron", NOW), lambda: normalised(expression)):
+    for attempt in (lambda: next_match(expression, "UTC", "cron", NOW), lambda: parsed(expression, "cron")):
         with pytest.raises(CadenceError, match=hint) as caught:
             attempt()
         assert caught.value.kind == "invalid"
@@ -67,10 +67,10 @@ def test_the_other_arguments_are_checked(zone, dialect, after, hint):
         next_match("* * * * *", zone, dialect, after)
 
 
-def test_normalising_folds_white_space_and_case():
-    assert normalised(" 0\t9  l jan\u00a0mon-Fri\n") == "0 9 L JAN MON-FRI"
-    assert normalised(" @DAILY ") == "@daily"
-    assert normalised("0" + " " * 1016 + "9 * * *") == "0 9 * * *"
+def test_white_space_and_case_mean_nothing():
+    assert parsed(" 0\t9  l jan\u00a0mon-Fri\n", "cron") == parsed("0 9 L JAN MON-FRI", "cron")
+    assert parsed(" @DAILY ", "cron") == parsed("0 0 * * *", "cron")
+    assert parsed("0" + " " * 1016 + "9 * * *", "cron") == parsed("0 9 * * *", "cron") != parsed("@daily", "cron")
 
 
 def test_any_text_gives_an_occurrence_or_a_cadence_error():

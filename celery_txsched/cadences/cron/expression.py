@@ -160,13 +160,6 @@ def storable(text: str) -> tuple[str, str | None]:
     return " ".join(text.split()), None
 
 
-def normalised(expression: str) -> str:
-    """The expression with single spaces, names in upper case and shorthands in lower case."""
-    parsed(expression, "cron")
-    text = " ".join(expression.split())
-    return text.lower() if text.startswith("@") else text.upper()
-
-
 def celery_expression(
     minutes: Iterable[int],
     hours: Iterable[int],
