@@ -16,6 +16,7 @@ from celery_txsched.celery_compat.broker import (
     replace_redis_client,
     transport_to,
 )
+from celery_txsched.celery_compat.task_modules import import_task_modules
 from celery_txsched.celery_compat.tasks import (
     UNKNOWN_TASK_IGNORES_RESULT,
     TaskSource,
@@ -89,6 +90,7 @@ __all__ = [
     "has_own_call",
     "has_quorum_queues",
     "ignored_trace",
+    "import_task_modules",
     "is_in_pool",
     "is_only_watched",
     "is_pydantic_wrapper",

@@ -21,6 +21,7 @@ from celery_txsched.client.schedules import Schedules
 from celery_txsched.errors import InvalidSchedule, SettingsError, StoreUnavailable, TxSchedError, shown
 from celery_txsched.service.cautions import ScheduleWarning
 from celery_txsched.service.forms.outbox import OutboxUnavailable
+from celery_txsched.service.forms.tasks import import_tasks
 from celery_txsched.service.forms.text import duration_from, every_from, json_from
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.store import Store
@@ -158,14 +159,9 @@ def current_app(*, with_tasks: bool = False) -> Celery:
     """The app that ``celery -A`` names. Task modules can be slow to import, so ask only where they matter."""
     app = click.get_current_context().obj.app
     if with_tasks:
-        try:
-            # What a module prints as it is imported must not end up in our JSON.
-            with redirect_stdout(sys.stderr):
-                app.loader.import_default_modules()
-        except ImportError as error:
-            message = f"The app's task modules can't be imported: {error}. Check its `imports` and `include`."
-            raise Complaint(message, EXIT_MISTAKE) from None
-        app.finalize(auto=True)
+        # What a module prints as it is imported must not end up in our JSON.
+        with redirect_stdout(sys.stderr):
+            import_tasks(app)
     return app
 
 

@@ -114,9 +114,10 @@ class Handler(BaseHandler):  # type: ignore[misc]
     def filter(self) -> Filter:
         return checked_filter(self.text("state"), self.text("tenant"), self.text("search"), self.text("waiting_for"))
 
-    def why(self, record: Record, now: datetime) -> Why:
+    def why(self, record: Record, now: datetime, *, hide_errors: bool = False) -> Why:
         typed, zone = self.text("at").strip(), zone_of(record.cadence) or app_zone(self.capp)
-        return why(self.store, record.tenant, record.id, time_from(typed, zone, now) if typed else None, zone)
+        at = time_from(typed, zone, now) if typed else None
+        return why(self.store, record.tenant, record.id, at, zone, hide_errors=hide_errors)
 
     def formatted_call(self, schedule: Schedule) -> tuple[Task, bool]:
         """Through Flower's ``format_task``, which keeps people's secrets off its pages; and whether that hid any."""

@@ -27,7 +27,9 @@ from celery_txsched.service.forms.schedule import why_not_editable
 from celery_txsched.service.forms.text import app_zone
 from celery_txsched.service.health import health
 from celery_txsched.service.limits import Limit, limits
+from celery_txsched.service.quoted_errors import has_had_runs, hides_errors
 from celery_txsched.service.summaries import Glance, detail_of, existing_record, glance_at
+from celery_txsched.service.views import view_of
 from celery_txsched.store.holds import Hold, in_force
 from celery_txsched.store.queries import Name
 
@@ -83,10 +85,10 @@ class _Page(Handler):
     def allows(self, verb: str) -> bool:
         return not (self.why_no_actions or why_forbidden(self.application.options, verb))
 
-    def row_of(self, record: Record, now: datetime, holds: list[Hold] | None = None) -> Row:
+    def row_of(self, record: Record, now: datetime, holds: list[Hold] | None = None, *, hide_errors: bool) -> Row:
         offered = [action for action in actions.actions_for(record) if self.allows(action.name)]
         query = self.query(id=record.id, tenant=record.tenant, seen=actions.seen_of(record))
-        return Row(glance_at(self.store, record, now, holds), offered, query)
+        return Row(glance_at(self.store, record, now, holds, hide_errors=hide_errors), offered, query)
 
     def query(self, **values: object) -> str:
         return urlencode({name: value for name, value in values.items() if value not in (None, "")}, quote_via=quote)
@@ -107,8 +109,14 @@ class _List(_Page):
         """How the script asks for this row again."""
         return urlencode({"id": name.id, "tenant_of": name.tenant or ""})
 
+    def _hides_errors(self, record: Record) -> bool:
+        if hides_errors(self.store, record, in_list=True):
+            return True
+        may_be_altered = bool(self.application.options.format_task) and has_had_runs(record)
+        return may_be_altered and self.formatted_call(view_of(self.store, record))[1]
+
     def listed(self, page: listing.Page, now: datetime, holds: list[Hold]) -> dict[str, Any]:
-        rows = [self.row_of(record, now, holds) for record in page.records]
+        rows = [self.row_of(record, now, holds, hide_errors=self._hides_errors(record)) for record in page.records]
         return {
             "now": now,
             "page": page,
@@ -173,18 +181,19 @@ class Show(_Page):
     def _read(self) -> dict[str, Any]:
         store = self.store
         record, now = existing_record(store, *self.named()), store.now()
-        detail = detail_of(store, record, now)
-        call, is_altered = self.formatted_call(detail.schedule)
+        call, is_altered = self.formatted_call(view_of(store, record))
+        hide_errors = is_altered or hides_errors(store, record)
+        detail = detail_of(store, record, now, hide_errors=hide_errors)
         if is_altered:  # What format_task hides must not show through a link.
             schedule = replace(detail.schedule, options=detail.schedule.options | {"argsrepr": ""})
             detail = replace(detail, schedule=schedule)
         try:
-            answer = self.why(record, now).text
+            answer = self.why(record, now, hide_errors=hide_errors).text
         except InvalidSchedule as error:
             answer = str(error)
         return {
             "now": now,
-            "row": self.row_of(record, now),
+            "row": self.row_of(record, now, hide_errors=hide_errors),
             "detail": detail,
             "call": call,
             "canvas": None if is_altered else summaries.canvas_in_words(detail.schedule),

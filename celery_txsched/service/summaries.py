@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from celery_txsched.protocol.record import Record
 from celery_txsched.service import remarks
 from celery_txsched.service.calls.launcher import LAUNCH_TASK
 from celery_txsched.service.limits import Limit
+from celery_txsched.service.quoted_errors import error_type, note_with_error_type, record_with_error_types
 from celery_txsched.service.redaction import Hidden, ShownCall, shown_call
 from celery_txsched.service.remarks import Remark
 from celery_txsched.service.views import Change, Run, Schedule, changes_of, run_view, runs_of, view_of
@@ -64,8 +65,11 @@ class Glance:
     runs: list[Run]
 
 
-def glance_at(store: Store, record: Record, now: datetime, holds: Sequence[Hold] | None = None) -> Glance:
+def glance_at(
+    store: Store, record: Record, now: datetime, holds: Sequence[Hold] | None = None, *, hide_errors: bool
+) -> Glance:
     """For a list, give the ``holds`` that are in force, which saves asking for each row."""
+    record = record_with_error_types(record) if hide_errors else record
     if holds is None:
         hold = hold_on(store, record.tenant, now)
     else:
@@ -88,8 +92,12 @@ def glance_at(store: Store, record: Record, now: datetime, holds: Sequence[Hold]
         cadence=cadence_in_words(record.cadence),
         time_zone=zone_of(record.cadence),
         next_run=next(iter(firings(record, now, 1)), None),
-        runs=runs_of(store, record, RUNS_AT_A_GLANCE),
+        runs=_shown_runs(runs_of(store, record, RUNS_AT_A_GLANCE), hide_errors),
     )
+
+
+def _shown_runs(runs: list[Run], hide_errors: bool) -> list[Run]:
+    return [replace(run, error=error_type(run.error)) for run in runs] if hide_errors else runs
 
 
 @dataclass(frozen=True)
@@ -109,14 +117,18 @@ def existing_record(store: Store, tenant: str | None, schedule_id: str) -> Recor
     return record
 
 
-def detail_of(store: Store, record: Record, now: datetime) -> Detail:
+def detail_of(store: Store, record: Record, now: datetime, *, hide_errors: bool = False) -> Detail:
     """All from one reading of the record, so that the parts agree."""
+    changes = changes_of(store, record)
+    if hide_errors:
+        record = record_with_error_types(record)
+        changes = [replace(change, note=note_with_error_type(change.note)) for change in changes]
     return Detail(
         view_of(store, record),
         condition.upcoming(record, now, _UPCOMING_IN_DETAIL),
         firings(record, now, _UPCOMING_IN_DETAIL),
-        runs_of(store, record),
-        changes_of(store, record),
+        _shown_runs(runs_of(store, record), hide_errors),
+        changes,
     )
 
 

@@ -196,6 +196,30 @@ def test_arguments_are_cut_short_and_hidden_as_flower_hides_them(world, serve):
     assert "more characters" in large and len(large) < 50_000
 
 
+@pytest.mark.parametrize("hider", ["argsrepr", "link", "format_task"])
+@pytest.mark.parametrize("padding", [0, 2000, 100_000])
+def test_an_error_that_may_quote_hidden_arguments_shows_only_its_type(world, serve, hider, padding):
+    def without_args(task):
+        task.args = "withheld"
+        return task
+
+    options = {"argsrepr": {"argsrepr": "(card)"}, "link": {"link_error": world.job.s(1).set(kwargsrepr="{}")}}
+    what = world.job.s("4111-1111", "x" * padding).set(**options.get(hider, {}))
+    world.during = lambda: int("4111-1111")
+    world.schedules.recurring("a", what, every=60, continue_on_error=False)
+    world.run(60)
+    world.schedules.resume("a")
+    world.run(60)
+
+    site = serve(format_task=without_args if hider == "format_task" else None)
+    first = world.schedules.history("a")[-1]
+    pages = [site.get("/schedules"), site.get("/schedules/rows", id="a", tenant_of="")]
+    pages += [site.get("/schedules/show", id="a"), site.get("/schedules/show", id="a", at=first.due_at.isoformat())]
+    for page in pages:
+        assert "ValueError: …" in page.body and "invalid literal" not in page.body
+    assert "4111-1111" in site.get("/api/schedules/show", id="a").json["history"][0]["error"]
+
+
 def test_unusual_schedules_have_pages(world, site):
     world.new_beat({"dawn": {"task": "job", "schedule": solar("sunrise", 52, 5, app=world.app)}})
     world.schedules.once("far", world.job, at="8999-12-31T23:00:00Z")

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from celery import Celery
 
+from celery_txsched.celery_compat import import_task_modules
 from celery_txsched.errors import InvalidSchedule, SettingsError, shown
 from celery_txsched.service.calls.arguments import check_arguments
 from celery_txsched.service.calls.launcher import LAUNCH_TASK
@@ -29,16 +30,20 @@ _loaded: WeakSet[Celery] = WeakSet()
 _loading = Lock()
 
 
+def import_tasks(app: Celery) -> None:
+    try:
+        import_task_modules(app)
+    except ImportError as error:
+        fix = "Check its `imports` and `include`."
+        raise SettingsError(f"The app's task modules can't be imported: {error}. {fix}") from None
+    app.finalize(auto=True)
+
+
 def load_tasks(app: Celery) -> None:
     """A web process has imported only the tasks that it happens to send."""
     with _loading:
         if app not in _loaded:
-            try:
-                app.loader.import_default_modules()
-            except ImportError as error:
-                fix = "Check its `imports` and `include`."
-                raise SettingsError(f"The app's task modules can't be imported: {error}. {fix}") from None
-            app.finalize(auto=True)
+            import_tasks(app)
             _loaded.add(app)
 
 

@@ -16,8 +16,14 @@ __all__ = ["Why", "why"]
 
 
 def why(
-    store: Store, tenant: str | None, schedule_id: str, at: datetime | str | None = None, default_zone: str = "UTC"
+    store: Store,
+    tenant: str | None,
+    schedule_id: str,
+    at: datetime | str | None = None,
+    default_zone: str = "UTC",
+    *,
+    hide_errors: bool = False,
 ) -> Why:
     moment = None if at is None else as_instant(at, "at")
-    facts = Facts(store, existing_record(store, tenant, schedule_id), default_zone)
+    facts = Facts(store, existing_record(store, tenant, schedule_id), default_zone, hide_errors)
     return of_the_present(facts) if moment is None else of_the_time(facts, moment)

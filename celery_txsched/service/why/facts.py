@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from celery_txsched.protocol.record import ClosedRun, Edit, OpenRun, Record
+from celery_txsched.service.quoted_errors import note_with_error_type, record_with_error_types, run_with_error_type
 from celery_txsched.service.summaries import shown_zone
 from celery_txsched.service.why.answer import Why, answer, ending_with
 from celery_txsched.service.wording import hold_sentence, stamp
@@ -19,7 +20,8 @@ _OF_STATE = ("created", "paused", "resumed", "cancelled")
 
 
 class Facts:
-    def __init__(self, store: Store, record: Record, default_zone: str) -> None:
+    def __init__(self, store: Store, record: Record, default_zone: str, hide_errors: bool) -> None:
+        record, self._hide_errors = record_with_error_types(record) if hide_errors else record, hide_errors
         self.store, self.record, self.now, self.zone = store, record, store.now(), shown_zone(record, default_zone)
 
     def time(self, moment: datetime) -> str:
@@ -30,7 +32,8 @@ class Facts:
         """Oldest first. A run that was reclaimed is open again, whatever the history says."""
         record, still_open = self.record, {run.serial for run in self.record.runs}
         lines = {line.serial: line for line in (*queries.closed_runs(self.store, record), record.last_run) if line}
-        return [lines[serial] for serial in sorted(lines) if serial not in still_open and serial <= record.serial]
+        closed = [lines[serial] for serial in sorted(lines) if serial not in still_open and serial <= record.serial]
+        return [run_with_error_type(run) for run in closed] if self._hide_errors else closed
 
     @cached_property
     def runs(self) -> list[OpenRun | ClosedRun]:
@@ -60,7 +63,8 @@ class Facts:
     def change_in_words(self, change: Edit | None) -> str | None:
         if change is None:
             return None
-        return ending_with(f"It was {change.action} by {change.by} at {self.time(change.at)}", change.note)
+        note = note_with_error_type(change.note) if self._hide_errors else change.note
+        return ending_with(f"It was {change.action} by {change.by} at {self.time(change.at)}", note)
 
     def stop_at(self, moment: datetime) -> Why | None:
         """The pause or the cancel that was in force then, as far as the log of changes shows."""

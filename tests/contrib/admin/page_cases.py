@@ -2,12 +2,14 @@
 
 # ruff: noqa: F811
 
+import logging
+import sys
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
-import django
 import pytest
 from celery import Celery, chain, signals
+from celery.fixups.django import DjangoFixup
 from django.test import override_settings
 
 from celery_txsched.testing.server import free_port
@@ -117,12 +119,32 @@ def test_errors_stand_beside_their_field_and_what_was_typed_stays(world, user):
     assert previewed.text.count("09:00:00 JST") == 5 and list(world.schedules.find()) == []
 
 
-def test_loading_the_tasks_keeps_the_prefix(world, user):
-    def set_up_again(**_):  # As Celery's support for Django does.
-        django.setup()
+def test_loading_the_tasks_does_not_set_django_up_again(world, user, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    fixup, imported = DjangoFixup(world.app).install(), []
+    signals.import_modules.connect(lambda **_: imported.append(True), sender=world.app, weak=False)
+    monkeypatch.setattr(logging.getLogger("django"), "handlers", [handler := logging.NullHandler()])
+    try:
+        assert user.get("schedule/add/").link("Go back").startswith(PREFIX)
+        assert imported and logging.getLogger("django").handlers == [handler]
+        fixup.on_import_modules()  # For anybody else, Celery does as it did.
+        assert handler not in logging.getLogger("django").handlers
+    finally:
+        signals.import_modules.disconnect(fixup.on_import_modules, sender=world.app)
+        signals.import_modules.disconnect(fixup.on_import_modules)
 
-    signals.import_modules.connect(set_up_again, sender=world.app)
-    assert user.get("schedule/add/").link("Go back").startswith(PREFIX)
+
+def test_an_error_that_may_quote_hidden_arguments_shows_only_its_type(world, user):
+    world.during = lambda: int(world.ran[-1].args[0])
+    for name, options in {"hidden": {"argsrepr": "(***)"}, "open": {}}.items():
+        what = world.job.s(f"{name}-card").set(**options)
+        world.schedules.recurring(name, what, every=60, continue_on_error=False)
+    world.run(60)
+    for route, query in [("schedule/", {}), ("schedule/show/", {"id": "hidden"})]:
+        page = user.get(route, **query)
+        assert "hidden-card" not in page.markup and "ValueError: …" in page.text
+    assert "open-card" in user.get("schedule/").text
+    assert "hidden-card" in world.schedules.history("hidden")[0].error
 
 
 def test_an_override_says_so_and_is_reverted(world, user):

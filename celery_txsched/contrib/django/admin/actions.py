@@ -34,8 +34,6 @@ def one(visit: Visit, name: str) -> HttpResponse:
     back, question = visit.schedule_url(record.tenant, record.id), action.question
     if action.is_about_next_run:
         question += f" {next_run_sentence(record, visit.store.now(), visit.zone)}"
-    if name == "trigger_with":
-        visit.load_tasks()
 
     def submit(values: Values) -> HttpResponse:
         result = perform(schedules, name, record.id, {"seen": visit.asked("seen"), **values})

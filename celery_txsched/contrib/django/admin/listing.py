@@ -17,6 +17,7 @@ from celery_txsched.service import summaries
 from celery_txsched.service.forms.actions import ACTIONS, seen_of
 from celery_txsched.service.health import Health, health
 from celery_txsched.service.ids import checked_text
+from celery_txsched.service.quoted_errors import hides_errors
 from celery_txsched.service.search import STATES, Search, page_of
 from celery_txsched.service.wording import clipped, local, near
 
@@ -72,7 +73,8 @@ def _search(visit: Visit) -> Search:
 
 
 def _row(visit: Visit, record: Record, found: Health) -> dict[str, Any]:
-    glance = summaries.glance_at(visit.store, record, found.now, found.holds)
+    hide_errors = hides_errors(visit.store, record, in_list=True)
+    glance = summaries.glance_at(visit.store, record, found.now, found.holds, hide_errors=hide_errors)
     next_run, is_behind = summaries.next_run_in_words(record, found.now) or ("", False)
     moment = summaries.next_run_at(record, found.now)
     return {

@@ -17,6 +17,7 @@ from celery_txsched.service.forms.actions import ACTIONS, RETRIED, Action, actio
 from celery_txsched.service.forms.fields import FormErrors, Result, Values
 from celery_txsched.service.forms.schedule import ScheduleForm, why_not_editable
 from celery_txsched.service.forms.text import time_from
+from celery_txsched.service.quoted_errors import hides_errors
 from celery_txsched.service.views import Run, Schedule
 from celery_txsched.service.why import why
 from celery_txsched.service.wording import cadence_with_zone, clipped, local, named, relative_time
@@ -27,8 +28,9 @@ _LONGEST_TITLE = 80
 
 def show(visit: Visit) -> HttpResponse:
     schedules, record = visit.asked_record()
-    now = visit.store.now()
-    glance, detail = summaries.glance_at(visit.store, record, now), summaries.detail_of(visit.store, record, now)
+    now, hide_errors = visit.store.now(), hides_errors(visit.store, record)
+    glance = summaries.glance_at(visit.store, record, now, hide_errors=hide_errors)
+    detail = summaries.detail_of(visit.store, record, now, hide_errors=hide_errors)
     zone, why_not = glance.time_zone or visit.zone, why_not_editable(schedules, record)
     offered = [each for each in actions_for(record) if visit.may[each.permission]]
     context = {
@@ -41,7 +43,7 @@ def show(visit: Visit) -> HttpResponse:
         "upcoming": [(local(each, zone), relative_time(each, now)) for each in detail.firings[:_RUNS_SHOWN]],
         "history": [_run(visit, record, each, zone, now) for each in detail.history],
         "changes": [(each, local(each.at, zone)) for each in detail.changes],
-        **_why(visit, record, zone, now),
+        **_why(visit, record, zone, now, hide_errors),
     }
     return visit.page("schedule", clipped(record.id, _LONGEST_TITLE), context)
 
@@ -81,17 +83,19 @@ def _run(visit: Visit, record: Record, run: Run, zone: str, now: datetime) -> di
     }
 
 
-def _why(visit: Visit, record: Record, zone: str, now: datetime) -> dict[str, Any]:
+def _why(visit: Visit, record: Record, zone: str, now: datetime, hide_errors: bool) -> dict[str, Any]:
     typed = visit.asked("at").strip()
     try:
         at = time_from(typed, zone, now) if typed else None
-        return {"why_at": typed, "why": why(visit.store, record.tenant, record.id, at, zone).text}
+        return {
+            "why_at": typed,
+            "why": why(visit.store, record.tenant, record.id, at, zone, hide_errors=hide_errors).text,
+        }
     except InvalidSchedule as error:
         return {"why_at": typed, "why_error": str(error)}
 
 
 def add(visit: Visit) -> HttpResponse:
-    visit.load_tasks()
     if visit.is_post:
         visit.require_tenant(visit.posted.get("tenant") or None)
     form = ScheduleForm(visit.unchecked_schedules, tenants=visit.tenants)
@@ -100,7 +104,6 @@ def add(visit: Visit) -> HttpResponse:
 
 def edit(visit: Visit) -> HttpResponse:
     schedules, record = visit.asked_record()
-    visit.load_tasks()
     form, revert = ScheduleForm(schedules, record), ACTIONS["revert"]
     context = {"revert_url": _action_url(visit, revert, record) if revert.is_possible(record) else ""}
     title, back = f"Change {named(record.tenant, record.id)}", visit.schedule_url(record.tenant, record.id)

@@ -14,7 +14,7 @@ from django.contrib import messages
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import get_script_prefix, reverse, set_script_prefix
+from django.urls import reverse
 from django.utils.module_loading import import_string
 
 from celery_txsched.celery_compat import unproxied
@@ -22,7 +22,6 @@ from celery_txsched.client.schedules import Schedules
 from celery_txsched.errors import InvalidSchedule, shown
 from celery_txsched.protocol.record import Record
 from celery_txsched.service.forms.fields import Result
-from celery_txsched.service.forms.tasks import load_tasks
 from celery_txsched.service.forms.text import app_zone
 from celery_txsched.service.ids import checked_tenant
 from celery_txsched.service.search import Search
@@ -111,14 +110,6 @@ class Visit:
     def unchecked_schedules(self) -> Schedules:
         """For a form that is given the tenants to choose from, and for what belongs to no tenant."""
         return Schedules(self.app).tenant(None).by(str(self.request.user.get_username()))
-
-    def load_tasks(self) -> None:
-        """Celery sets Django up again as it imports them, which would drop this request's URL prefix."""
-        prefix = get_script_prefix()
-        try:
-            load_tasks(self.app)
-        finally:
-            set_script_prefix(prefix)
 
     def asked(self, name: str) -> str:
         """From the query. Ids and names are never a part of the path, where dots and slashes have a meaning."""
