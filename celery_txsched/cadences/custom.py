@@ -18,7 +18,7 @@ class _Exported(Struct, omit_defaults=True, forbid_unknown_fields=True):
     ask_at: datetime | None = None
 
 
-class Custom(BaseCadence, frozen=True, omit_defaults=True, tag="custom"):
+class Custom(BaseCadence, frozen=True, tag="custom"):
     """A schedule object that only a beat with its declaration can evaluate. Its due time is when to ask it."""
 
     kind: ClassVar[str] = "custom"

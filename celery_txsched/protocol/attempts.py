@@ -23,7 +23,7 @@ MOST_RERUNS = 5
 _MOST_ABANDONED = 16
 
 
-class Start(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Start(Struct, frozen=True, array_like=True):
     """A delivery's request to start a run. It is appended to the record, and `started` judges it."""
 
     key: str

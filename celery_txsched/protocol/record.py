@@ -19,7 +19,7 @@ from celery_txsched.protocol.states import ClosedStatus, Phase
 from celery_txsched.rules.schedule import ScheduleState
 
 
-class Call(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Call(Struct, frozen=True, array_like=True, gc=False):
     """What to send. ``body`` is the JSON of ``[args, kwargs, options]``, and opaque here."""
 
     task: str
@@ -31,7 +31,7 @@ class Call(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     by_reference: bool = False
 
 
-class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class OpenRun(Struct, frozen=True, array_like=True, gc=False):
     """One occurrence on its way to a worker, or in it. A message that has no open run is dropped."""
 
     key: str
@@ -81,7 +81,7 @@ class OpenRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return self.phase == "unsent" and self.refusals > 0 and self.error is not None
 
 
-class ClosedRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class ClosedRun(Struct, frozen=True, array_like=True, gc=False):
     """A line of history."""
 
     key: str
@@ -95,7 +95,7 @@ class ClosedRun(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     retries: int = 0
 
 
-class Edit(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Edit(Struct, frozen=True, array_like=True):
     """A line of the log of changes."""
 
     # Text, so that a word from a later release is shown and not taken for damage.
@@ -105,7 +105,7 @@ class Edit(Struct, frozen=True, array_like=True, omit_defaults=True):
     note: str | None = None
 
 
-class Declared(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Declared(Struct, frozen=True, array_like=True):
     """What the store knows of a schedule that comes from code."""
 
     source: Literal["periodic", "beat_schedule"]
@@ -128,7 +128,7 @@ class Journal(Struct, frozen=True):
     prioritised: tuple[str, datetime] | None = None
 
 
-class Record(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Record(Struct, frozen=True, array_like=True, gc=False):
     """A schedule with its open runs: the unit of compare-and-set."""
 
     call: Call

@@ -10,9 +10,9 @@ from __future__ import annotations
 from zlib import crc32
 
 from msgspec import msgpack
-from msgspec.structs import astuple
 
 from celery_txsched.protocol.ext import REVISION
+from celery_txsched.protocol.fields import policy_fields
 from celery_txsched.protocol.record import Record
 
 _LEAST, _RANGE = 100_000_000, 800_000_000
@@ -25,7 +25,9 @@ def revision_of(record: Record) -> int:
 def _derived(record: Record) -> int:
     if record.cadence is None:  # Each definition of a one-shot has its own generation.
         return _LEAST + crc32(record.generation.encode()) % _RANGE
-    parts = record.created_at, record.digest, astuple(record.policy), record.cadence.identity()
+    # Only those that are set, by name, so that a release with one more policy derives the same number.
+    policies = sorted((name, value) for name, value in policy_fields(record.policy).items() if value is not None)
+    parts = record.created_at, record.digest, policies, record.cadence.identity()
     return _LEAST + crc32(msgpack.encode(parts)) % _RANGE
 
 

@@ -8,10 +8,12 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import replace
 
+from celery_txsched.cadences.kinds import KINDS
 from celery_txsched.errors import InvalidSchedule, ScheduleChanged, ScheduleSettled
 from celery_txsched.protocol import control, edits, extra_runs, next_occurrence
 from celery_txsched.protocol.condition import takes_no_runs
-from celery_txsched.protocol.fields import CALL_FIELDS, Fields, call_fields, call_from
+from celery_txsched.protocol.fields import CADENCE_FIELDS, CALL_FIELDS, Fields, call_fields, call_from
+from celery_txsched.protocol.policy import Policy
 from celery_txsched.protocol.record import Act, Call, ClosedRun, OpenRun, Record
 from celery_txsched.protocol.revisions import revision_of
 from celery_txsched.rules.schedule import settled
@@ -21,6 +23,9 @@ from celery_txsched.service.definitions import digest_of
 from celery_txsched.service.edits import options_in_context_of
 from celery_txsched.service.views import Run, Schedule
 from celery_txsched.service.wording import named
+
+_FIELDS = frozenset({*CADENCE_FIELDS, *CALL_FIELDS, *Policy.__struct_fields__})
+_CADENCE_KEYS = frozenset(key for kind in KINDS.values() for key in kind.export_keys)
 
 
 class _Noted(ScheduleCommand[Answer], frozen=True):
@@ -39,6 +44,12 @@ class _Noted(ScheduleCommand[Answer], frozen=True):
 class _WithFields(_Noted[Answer], frozen=True):
     fields: dict[str, Any] = field(default_factory=dict)
     max_payload: int = 0
+
+    def __post_init__(self) -> None:
+        """A later release's row may name more than these rules know, and they would pass over that in silence."""
+        unknown = self.fields.keys() - _FIELDS or set(self.fields.get("cadence") or ()) - _CADENCE_KEYS
+        if unknown:
+            raise ValueError(f"this release does not know `{min(unknown)}`")
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ TICKET_HEADER = "txsched"
 TENANT_HEADER = "txsched_tenant"
 
 
-class Ticket(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Ticket(Struct, frozen=True, array_like=True):
     """Messages in flight outlive a release: only ever append a field, with a default."""
 
     key: str

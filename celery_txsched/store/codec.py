@@ -30,6 +30,7 @@ _START_HEADER = struct.Struct(">dI")
 # How msgpack begins an array of format 1's 23 fields.
 _FORMAT_1_ARRAY = b"\xdc\x00\x17"
 assert Record.__struct_fields__[23:] == ("ext",), "`pack` cuts off the last field, and format 1 takes no other"
+assert not Record.__struct_config__.omit_defaults, "a msgspec that applied it to arrays would make them shorter"
 
 _CALL, _DIGEST, _RUNS = map(Record.__struct_fields__.index, ("call", "digest", "runs"))
 _SERIAL, _PHASE, _LOOK_AT, _HOLDER = map(OpenRun.__struct_fields__.index, ("serial", "phase", "look_at", "holder"))

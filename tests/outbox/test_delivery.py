@@ -25,6 +25,7 @@ from tests.support.waiting import wait_until
 from tests.support.world import kill
 
 KEPT_ROWS = Path(__file__).parents[1] / "format" / "release_2_0" / "outbox_rows.txt"
+EDIT = {"type": "edit", "tenant": None, "schedule_id": "a"}
 TENANTS = [f"t{n}" for n in range(8)]
 
 
@@ -191,6 +192,8 @@ def later(change):
         (later(lambda row: row["command"]["call"].extend(["", 0, False, "more"])), "$.command.call."),
         (later(lambda row: row["command"].update(type="snooze")), "snooze"),
         (later(lambda row: row["command"].update(cadence=["lunar", "full"])), "cadence"),
+        (later(lambda row: row.update(command=EDIT | {"fields": {"region": "north"}})), "`region`"),
+        (later(lambda row: row.update(command=EDIT | {"fields": {"cadence": {"every": 9, "phase": 3}}})), "`phase`"),
         (later(lambda row: row.update(only_if="x")), "$.only_if"),
         (later(lambda row: row.update(reach="store")), "contradict"),
     ],
@@ -214,6 +217,12 @@ def test_rows_of_release_2_0_are_delivered(shop):
     found = {each.id: (each.tenant, each.state) for each in shop.schedules.find(all_tenants=True)}
     assert found == {"once": (None, "paused"), "cron": ("acme", "active"), "child": (None, "cancelled")}
     assert shop.schedules.get("once").next_due_at.isoformat() == "2027-01-04T13:00:00+00:00"
+
+
+def test_a_default_that_was_read_from_a_file_is_understood(shop):
+    with shop.dying() as changes:
+        changes.recurring("a", shop.job, every=60, overlap=b"skip".decode())
+    assert shop.poll().parked == 0 and shop.state("a") == "active"
 
 
 def test_a_reply_that_is_lost_repeats_nothing(make_shop, shared_redis):

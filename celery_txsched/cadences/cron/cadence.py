@@ -35,7 +35,7 @@ _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"}
 _DAYS_COMPARED = 400
 
 
-class Cadence(BaseCadence, frozen=True, omit_defaults=True, tag="cron"):
+class Cadence(BaseCadence, frozen=True, tag="cron"):
     """A cron expression in an IANA zone. The ``"celery"`` dialect is that of Celery's ``crontab``."""
 
     kind: ClassVar[str] = "cron"

@@ -40,7 +40,7 @@ _RUNS_COMPARED = 100
 _NEVER_COUNTED_OUT = "99991231"
 
 
-class Recurrence(BaseCadence, frozen=True, omit_defaults=True, tag="rrule"):
+class Recurrence(BaseCadence, frozen=True, tag="rrule"):
     """An RFC 5545 recurrence in an IANA zone. Its dates are in that standard's own text."""
 
     kind: ClassVar[str] = "rrule"

@@ -59,7 +59,7 @@ class Landing(NamedTuple):
     done: tuple[datetime, ...]
 
 
-class Skipping(BaseCadence, frozen=True, omit_defaults=True, tag="skip"):
+class Skipping(BaseCadence, frozen=True, tag="skip"):
     """``cadence``, on the working days of the calendar named ``skip``. Days are those of ``time_zone``."""
 
     kind: ClassVar[str] = "skip"

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
 from msgspec import DecodeError, Raw, Struct, msgpack
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from celery_txsched.cadences.times import NO_TIME, ceil_ms, to_ms
 from celery_txsched.service import commands
@@ -102,12 +102,10 @@ def decode_row(key: RowKey, payload: bytes) -> Row:
         command = commands.decode(bytes(envelope.command))
         # Decoding passes over what it does not know of a policy, a cadence or a call.
         understood = msgpack.encode(replace(envelope, command=Raw(commands.encode(command))))
-        if understood != payload:
-            given, kept = msgpack.decode(payload), msgpack.decode(understood)
-            # A command refuses fields that it lacks. Whether it writes one that has its default varies with the Python.
-            kept["command"] = given["command"] | kept["command"]
-            if unknown := _left_out(given, kept, "$"):
-                raise DecodeError(f"this release does not know `{unknown}`")
+        if understood != payload and (
+            unknown := _left_out(msgpack.decode(payload), asdict(envelope) | {"command": command}, "$")
+        ):
+            raise DecodeError(f"this release does not know `{unknown}`")
         if (command.tenant, _reach_of(command)) != (envelope.tenant, envelope.reach):
             raise DecodeError("its parts contradict each other")
     except (DecodeError, ValueError, OverflowError, RecursionError) as error:
@@ -121,6 +119,11 @@ def _unreadable(error: Exception) -> str:
 
 def _left_out(stored: Any, understood: Any, path: str) -> str | None:
     """The path of the first thing that decoding has dropped."""
+    if isinstance(understood, Struct):
+        # By its fields, not its encoding: msgspec leaves out a default only if it is the very same object.
+        config = understood.__struct_config__
+        fields = ({} if config.tag is None else {config.tag_field: config.tag}) | asdict(understood)
+        understood = list(fields.values()) if config.array_like else fields
     if isinstance(stored, list) and isinstance(understood, list):
         stored, understood = dict(enumerate(stored)), dict(enumerate(understood))
     if isinstance(stored, dict) and isinstance(understood, dict):
