@@ -13,12 +13,14 @@ from celery import Celery
 from flower import urls
 
 from celery_txsched import cli
+from celery_txsched.cadences.base import BaseCadence
 from celery_txsched.flower.install import install
 from celery_txsched.flower.metrics import _scrape, _Series
 from celery_txsched.protocol.control import Action
 from celery_txsched.protocol.definitions import Outcome
 from celery_txsched.protocol.policy import Policy
 from celery_txsched.service.views import RunStatus
+from celery_txsched.service.why.answer import Cause
 from celery_txsched.settings import _NAMES, Settings
 from celery_txsched.store.registry import store_for
 from celery_txsched.testing.runs import RecordedRun
@@ -66,6 +68,11 @@ def literals(alias):
     return [text for each in get_args(alias) for text in ([each] if isinstance(each, str) else literals(each))]
 
 
+def is_public(base):
+    is_exported = any(base.__name__ in import_module(name).__all__ for name in MODULES)
+    return is_exported or not base.__module__.startswith("celery_txsched")
+
+
 def exports(module):
     for name in sorted(module.__all__):
         value = getattr(module, name)
@@ -76,20 +83,27 @@ def exports(module):
         elif get_args(value):
             yield f"type {name}"
         elif inspect.isclass(value):
-            yield f"class {name}({', '.join(base.__name__ for base in value.__bases__)})"
+            bases = [base.__name__ for base in value.__bases__ if is_public(base)]
+            yield f"class {name}({', '.join(bases)})"
             # The package makes these for its users, or Celery does.
-            is_handed_out = name in ("Batch", "OnCommit", "Outbox")
-            if name != "TxScheduler":
+            is_handed_out = name in ("AsyncBatch", "Batch", "OnCommit", "Outbox")
+            if issubclass(value, BaseCadence):  # Its methods are for the rest of the package.
+                yield from (f"    {line}" for line in field_lines(value))
+            elif name != "TxScheduler":
                 yield from (f"    {line}" for line in members(value, constructor=not is_handed_out))
         else:
             yield f"{name} = {value!r}"
 
 
-def verbs():
-    context = click.Context(cli.txsched)
-    for name in sorted(cli.txsched.list_commands(context)):
-        yield name
-        for parameter in cli.txsched.get_command(context, name).params:
+def verbs(group=cli.txsched, prefix=""):
+    context = click.Context(group)
+    for name in sorted(group.list_commands(context)):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from verbs(command, f"{name} ")
+            continue
+        yield prefix + name
+        for parameter in command.params:
             choices = "|".join(getattr(parameter.type, "choices", ()))
             yield f"    {' '.join([*parameter.opts, *parameter.secondary_opts])} {choices}".rstrip()
 
@@ -112,7 +126,7 @@ def metrics():
 
 
 def listing():
-    values = {"Run.status": RunStatus, "Receipt.outcome": Outcome, "Change.action": Action}
+    values = {"Run.status": RunStatus, "Receipt.outcome": Outcome, "Change.action": Action, "Why.cause": Cause}
     values["Schedule.state"] = import_module("celery_txsched.rules").ScheduleState
     sections = {
         **{name: exports(import_module(name)) for name in MODULES},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 from msgspec import msgpack
@@ -33,6 +33,12 @@ class Hold:
     note: str | None
     since: datetime
     until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class _Released(Hold):
+    """A line of the log of holds."""
+
     released_by: str | None = None
 
 
@@ -88,7 +94,7 @@ def release(store: Store, tenant: str | None, *, all_tenants: bool, by: str) -> 
             errand = store.errand_commands(partition, HOLD_ERRAND + field, now)
             store.insist_durably(partition, (b"HSET", partition.holds, field, _RELEASED), *errand)
     ended = _standing(former, now)[:1]
-    _note(store, [replace(each, until=now, released_by=by) for each in ended])
+    _note(store, [_Released(**asdict(each) | {"until": now}, released_by=by) for each in ended])
     return bool(ended)
 
 

@@ -67,7 +67,10 @@ def test_the_middle_of_an_id_is_found_among_20_000_in_steps(world, site):
     assert first.one("#tx-progress").text == "Looked through 10,000 of 20,000 schedules…"
     assert "No schedule matches" not in first.text
     assert list(site.get(first.one("#tx-progress").attributes["data-next"]).rows) == ["order:9731:reminder"]
-    assert site.get("/api/schedules", search="9731:rem").json["progress"] == {"done": 10_000, "total": 20_000}
+    step = site.get("/api/schedules", search="9731:rem").json
+    assert (step["schedules"], step["progress"]) == ([], {"done": 10_000, "total": 20_000})
+    last = site.get("/api/schedules", search="9731:rem", after=step["next"]).json
+    assert ([each["id"] for each in last["schedules"]], last["next"]) == (["order:9731:reminder"], None)
 
 
 def test_failing_lanes_come_first_and_the_rest_are_counted(world, site):
