@@ -13,8 +13,8 @@ from typing import Any
 from celery.app.utils import Settings
 
 _MASK = "*" * 8
-# A password stands before an "@" or in a query. The URL goes whole, since a malformed one may have it anywhere.
-_MAY_HAVE_PASSWORD = re.compile("[@?]")
+# A password stands before an "@", in a query or after its name. All is masked, as the URL may be malformed.
+_MAY_HAVE_PASSWORD = re.compile(r"[@?]|(password|pwd) *=", re.IGNORECASE)
 
 
 @cache

@@ -155,6 +155,11 @@ def _checked(name: str, value: Any) -> Any:
             raise SettingsError(
                 f"{setting} must be a list of Django aliases or SQLAlchemy URLs, each as text, such as ['default']."
             )
+        # An alias is shown in logs and pages, so a mistyped URL must not pass for one.
+        if any("://" not in each and re.search("[@=]", each) for each in value):
+            raise SettingsError(
+                f"An item of {setting} is neither a Django alias nor a URL. Write such as 'postgresql://user@host/db'."
+            )
         return tuple(dict.fromkeys(value))
     elif name in _LARGEST:
         if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _LARGEST[name]:

@@ -10,6 +10,8 @@ from celery import Celery
 from celery.worker.control import conf
 
 import celery_txsched.worker  # noqa: F401
+from celery_txsched import SettingsError
+from celery_txsched.settings import checked_values
 
 
 @dataclass
@@ -33,6 +35,7 @@ def inspected(app):
         {"CELERY_TXSCHED_URL": "redis://:hunter2@127.0.0.1"},
         {"txsched_outboxes": ["default", "postgresql://shop:hunter2@127.0.0.1/shop"]},
         {"txsched_outboxes": ("mssql+pyodbc:///?odbc_connect=PWD%3Dhunter2",)},
+        {"txsched_outboxes": ["host=127.0.0.1 password=hunter2"]},
         {"txsched_redis_options": {"password": "hunter2", "sentinel_kwargs": {"ssl_password": "hunter2"}}},
         {"txsched_redis_options": {"sentinel_kwargs": {"credential_provider": Credentials("hunter2")}}},
     ],
@@ -52,6 +55,13 @@ def test_what_has_no_password_and_what_is_not_ours_is_printed_as_before():
     settings |= {"txsched_redis_options": {"master_name": "main"}, "contact": "ops@example.com"}
     app.conf.update(settings)
     assert settings.items() <= inspected(app).items()
+
+
+@pytest.mark.parametrize("mistyped", ["postgresql:/shop:hunter2@127.0.0.1/shop", "host=127.0.0.1 password=hunter2"])
+def test_a_mistyped_outbox_url_is_not_taken_for_an_alias_which_logs_and_pages_would_show(mistyped):
+    with pytest.raises(SettingsError, match="neither") as caught:
+        checked_values({"outboxes": ["default", mistyped]})
+    assert "hunter2" not in str(caught.value)
 
 
 def test_the_real_report_of_an_app_that_imports_nothing_of_ours(tmp_path):

@@ -73,7 +73,7 @@ def sweep_over(filters: Filters, sweep: Sweep, *, yes: bool, dry_run: bool, as_j
     records = with_progress(unreadable.readable(search.stored(current_store())), "Counting")
     names = [Name(record.tenant, record.id) for record in records if sweep.applies_to(record)]
     unreadable.warn("Left out")
-    if leaves_tenants_out(search.tenant, search.all_tenants):
+    if Search(search.tenant, search.all_tenants).leaves_tenants_out(current_store()):
         say(text("Tenants' schedules are left out. Add --tenant or --all-tenants.", "yellow"), stderr=True)
     changed, refused = 0, list[tuple[Name, str]]()
     if names and not dry_run:
@@ -93,13 +93,6 @@ def sweep_over(filters: Filters, sweep: Sweep, *, yes: bool, dry_run: bool, as_j
     else:
         _print_outcome(sweep, len(names), changed, refused)
     exit_with(EXIT_NO if refused else 0)
-
-
-def leaves_tenants_out(tenant: str | None, all_tenants: bool) -> bool:
-    """Whether no tenant was chosen, though some have schedules."""
-    if tenant is not None or all_tenants:
-        return False
-    return Search(None, all_tenants=True).count(current_store()) > Search(None).count(current_store())
 
 
 def _change(names: Sequence[Name], search: Search, sweep: Sweep) -> tuple[int, list[tuple[Name, str]]]:

@@ -26,14 +26,14 @@ from celery_txsched.cli.common import (
     who_and_why_options,
 )
 from celery_txsched.cli.filters import Filters
-from celery_txsched.cli.lookup import checked_tenant, existing, not_found
+from celery_txsched.cli.lookup import existing, not_found
 from celery_txsched.cli.terminal import print_json, say
 from celery_txsched.errors import shown
 from celery_txsched.protocol.condition import is_declared, retry_at
 from celery_txsched.protocol.record import Record
 from celery_txsched.service import summaries, wording
 from celery_txsched.service.forms.actions import ACTIONS
-from celery_txsched.service.ids import known_id
+from celery_txsched.service.ids import checked_tenant, known_id
 from celery_txsched.service.search import Search, stored_by_id
 from celery_txsched.service.wording import counted, named
 from celery_txsched.store import gauges, queries

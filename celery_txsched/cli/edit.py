@@ -23,7 +23,7 @@ from celery_txsched.cli.definition import cadence_options, call_options, keyword
 from celery_txsched.cli.lookup import command_for, existing
 from celery_txsched.cli.terminal import print_json, say
 from celery_txsched.service import summaries, wording
-from celery_txsched.service.views import Schedule, view_of
+from celery_txsched.service.views import Schedule, known_options, view_of
 from celery_txsched.service.wording import named
 
 
@@ -60,10 +60,13 @@ def edit(
     --args, --kwargs and --options each replace all of theirs. Exits 1 if --if-revision is stale.
     """
     schedules, store = schedules_of(tenant, with_tasks=True), current_store()
-    before, changes = view_of(store, existing(store, tenant, schedule_id)), _changes(values, unset)
+    record = existing(store, tenant, schedule_id)
+    before, changes = view_of(store, record), _changes(values, unset)
     if queue and "options" not in changes:
+        if (options := known_options(store, record)) is None:
+            raise click.UsageError("Its other options can't be read here, and would be lost. Give them in --options.")
         # Its other options are written back, so they must still be those that were read.
-        changes["options"], if_revision = before.options, before.revision if if_revision is None else if_revision
+        changes["options"], if_revision = options, before.revision if if_revision is None else if_revision
     if queue:
         changes["options"] = with_queue(changes["options"], queue)
     if not changes:

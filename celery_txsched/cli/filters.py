@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import click
 
 from celery_txsched.cli.common import options, say_warning, tenant_option
-from celery_txsched.cli.lookup import checked_tenant
 from celery_txsched.protocol.policy import limit_name
 from celery_txsched.protocol.record import Record
 from celery_txsched.service import summaries, wording
-from celery_txsched.service.ids import checked_parent, checked_text, known_id
+from celery_txsched.service.ids import checked_parent, checked_tenant, checked_text, known_id
 from celery_txsched.service.search import STATES, Search
 from celery_txsched.store.queries import Stored
 

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 import click
 
-from celery_txsched.cli.bulk import leaves_tenants_out
 from celery_txsched.cli.common import (
     EXIT_NO,
     by_option,
@@ -24,6 +23,7 @@ from celery_txsched.cli.filters import chosen_tenant
 from celery_txsched.cli.terminal import print_json, say, text
 from celery_txsched.errors import shown
 from celery_txsched.service import wording
+from celery_txsched.service.forms.holds import standing_hold
 from celery_txsched.service.search import Search
 
 _scope_options = options(
@@ -51,17 +51,17 @@ def hold(
     No schedule's own state changes. Holding again replaces the note and the end.
     """
     schedules, store = schedules_of(chosen_tenant(tenant, all_tenants)), current_store()
-    replaced = [each for each in schedules.holds() if (each.tenant, each.all_tenants) == (tenant, all_tenants)]
+    former = standing_hold(schedules, all_tenants=all_tenants)
     made = schedules.hold(note, until=end_from(until, span), all_tenants=all_tenants)
     if as_json:
         print_json(wording.as_json(made))
     else:
         say(wording.hold_sentence(made))
-    for former in replaced:
+    if former is not None:
         say_warning(f"This replaces a hold, so one release ends both. {wording.hold_sentence(former)}")
     if tenant is not None and not Search(tenant).count(store):
         say_warning(f"Tenant {shown(tenant)} has no schedules. Check its name.")
-    if leaves_tenants_out(tenant, all_tenants):
+    if Search(tenant, all_tenants).leaves_tenants_out(store):
         say(text("Tenants' schedules go on. To hold those too, add --all-tenants.", "yellow"), stderr=True)
 
 

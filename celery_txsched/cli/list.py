@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -17,10 +16,8 @@ from celery_txsched.cli.filters import Filters, Unreadable, filter_options
 from celery_txsched.cli.terminal import console, print_json_array, print_table, say, table, text
 from celery_txsched.protocol.record import Record
 from celery_txsched.service import summaries, wording
-from celery_txsched.service.search import Search
 from celery_txsched.service.wording import cadence_in_words
 from celery_txsched.store.holds import covers, in_force
-from celery_txsched.store.store import Store
 
 _DEFAULT_ROWS = 200
 _ROWS_AT_ONCE = 1000
@@ -60,16 +57,12 @@ def list_(limit: int | None, as_json: bool, **chosen: Any) -> None:
         say("No schedules match." if filters.are_narrowing else "There are no schedules here.")
     if next(records, None) is not None:
         say(f"These are the first {limit:,}. Narrow the list with --prefix or --state, or raise --limit.", stderr=True)
-    elif not as_json and search.tenant is None and not search.all_tenants and _tenants_have_any(store, search):
+    elif not as_json and search.leaves_tenants_out(store):
         say(text("Tenants' schedules are left out. Add --tenant or --all-tenants.", "dim"), stderr=True)
     for hold in in_force(store, now):
         if search.all_tenants or covers(hold, search.tenant):
             say(text(wording.hold_sentence(hold), "yellow"), stderr=True)
     unreadable.warn("Not shown")
-
-
-def _tenants_have_any(store: Store, search: Search) -> bool:
-    return replace(search, all_tenants=True).count(store) > search.within(None).count(store)
 
 
 def _print_all(records: Iterator[Record], now: datetime) -> bool:

@@ -10,7 +10,7 @@ from itertools import islice
 from celery_txsched.errors import ScheduleNotFound
 from celery_txsched.protocol.record import Record
 from celery_txsched.service import search
-from celery_txsched.service.ids import checked_text, known_id
+from celery_txsched.service.ids import checked_tenant, known_id
 from celery_txsched.service.wording import named
 from celery_txsched.store import gauges, queries
 from celery_txsched.store.store import Store
@@ -24,10 +24,6 @@ def existing(store: Store, tenant: str | None, schedule_id: str) -> Record:
     if record is None:
         raise not_found(store, tenant, schedule_id)
     return record
-
-
-def checked_tenant(tenant: str | None) -> str | None:
-    return None if tenant is None else checked_text(tenant, "tenant")
 
 
 def not_found(store: Store, tenant: str | None, schedule_id: str) -> ScheduleNotFound:

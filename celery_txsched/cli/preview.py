@@ -25,12 +25,12 @@ from celery_txsched.cli.common import (
     tenant_option,
     verb,
 )
-from celery_txsched.cli.lookup import checked_tenant
 from celery_txsched.cli.terminal import print_json, print_table, say, table, text
 from celery_txsched.errors import CadenceError
 from celery_txsched.protocol.record import Act
 from celery_txsched.protocol.skipping import with_days
 from celery_txsched.service import wording
+from celery_txsched.service.ids import checked_tenant
 
 _SECOND = timedelta(seconds=1)
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=timezone.utc)

@@ -28,7 +28,6 @@ from celery_txsched.cli.common import (
     json_option,
     verb,
 )
-from celery_txsched.cli.lookup import checked_tenant
 from celery_txsched.cli.terminal import print_json, printable, with_progress
 from celery_txsched.importers import redbeat, stock_beat
 from celery_txsched.importers.entry import SourceUnavailable
@@ -38,6 +37,7 @@ from celery_txsched.importers.restore import BadLines, Restore
 from celery_txsched.importers.results import Result
 from celery_txsched.importers.stragglers import SOURCES
 from celery_txsched.importers.tenant_pattern import TenantPattern
+from celery_txsched.service.ids import checked_tenant
 from celery_txsched.service.wording import counted
 from celery_txsched.store.registry import store_for
 

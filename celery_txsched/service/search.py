@@ -111,6 +111,13 @@ class Search(Selection):
         """How many the index has: the text, and all conditions but the narrowest, may leave fewer."""
         return queries.count(store, self)
 
+    def leaves_tenants_out(self, store: Store) -> bool:
+        """Whether no tenant was chosen, though some have schedules that may match."""
+        if self.tenant is not None or self.all_tenants:
+            return False
+        # Across tenants the index can't count by prefix, so neither side does.
+        return replace(self, all_tenants=True).count(store) > self.within(None).count(store)
+
     def records(self, store: Store) -> Iterator[Record]:
         """The first that can't be read is logged. A caller that can say more uses `stored`."""
         has_warned = False

@@ -151,6 +151,15 @@ def view_of(store: Store, record: Record) -> Schedule:
         return schedule_view(record, None)
 
 
+def known_options(store: Store, record: Record) -> dict[str, Any] | None:
+    """As a view has them. None where a view would have none because this process can't know them."""
+    try:
+        _, _, options = decode_payload(queries.body_of(store, record.tenant, record.call))
+    except (ValueError, UnreadableRecord):
+        return None
+    return None if options is None else options_without_context(options)
+
+
 def runs_of(store: Store, record: Record, most: int | None = None) -> list[Run]:
     """Newest first."""
     runs: dict[int, OpenRun | ClosedRun] = {}

@@ -94,7 +94,7 @@ def release(store: Store, tenant: str | None, *, all_tenants: bool, by: str) -> 
             errand = store.errand_commands(partition, HOLD_ERRAND + field, now)
             store.insist_durably(partition, (b"HSET", partition.holds, field, _RELEASED), *errand)
     ended = _standing(former, now)[:1]
-    _note(store, [_Released(**asdict(each) | {"until": now}, released_by=by) for each in ended])
+    _note(store, [_Released(**asdict(replace(each, until=now)), released_by=by) for each in ended])
     return bool(ended)
 
 

@@ -1,7 +1,10 @@
 import io
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
+from kombu import Queue
+from kombu.utils import json as kombu_json
 
 from celery_txsched import InvalidSchedule, StoreUnavailable
 from celery_txsched.cli import bulk
@@ -93,6 +96,18 @@ def test_an_override_is_shown_until_it_is_reverted(cli, world):
     assert cli("revert", "sync", "--by=dana", "--note=Better").out.startswith("Reverted 'sync': Every 1 min")
     assert latest(world.schedules, "sync") == ("reverted", "dana", "Better")
     assert "overrides" not in cli("list").out and "has no override" in cli("revert", "sync").out
+
+
+def test_a_new_queue_never_drops_options_that_can_not_be_read_here(cli, world, monkeypatch):
+    world.new_beat({"in-code": {"task": "job", "schedule": 60, "options": {"priority": 3, "queue": Queue("fast")}}})
+    world.schedules.recurring("typed", world.job.s(Decimal(1)).set(priority=3), every=60)
+    with monkeypatch.context() as patch:
+        patch.delitem(kombu_json._decoders, "decimal")
+        for name in ("in-code", "typed"):
+            refused = cli("edit", name, "--queue=slow")
+            assert refused.status == 2 and "--options" in refused.err
+    assert world.schedules.get("typed").options == {"priority": 3} and not world.schedules.get("in-code").overrides
+    assert cli("edit", "in-code", "--queue=slow", "--options={}").status == 0
 
 
 def test_an_edit_changes_only_what_is_named(cli, world):
