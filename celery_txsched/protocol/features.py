@@ -84,12 +84,23 @@ def _supported() -> frozenset[str]:
 SUPPORTED = _supported()
 
 # The releases that one can go back to. Each is added as it is published, with its `SUPPORTED` spelt out.
-RELEASES: dict[str, frozenset[str]] = {"1.0": NO_FEATURES}
+RELEASES: dict[str, frozenset[str]] = {
+    "1.0": NO_FEATURES,
+    "2.0": frozenset(
+        {
+            *("format-2", "holds", "run:arguments", "policy:limit", "policy:expect_success_within"),
+            *("cadence:cron-list", "cadence:rrule", "cadence:skip", "cadence:steps"),
+            *("ext:brought-forward", "ext:overrides", "ext:paused-until", "ext:permits", "ext:throttle"),
+        }
+    ),
+}
 
 
 def features_of_release(release: str) -> frozenset[str]:
-    """What an earlier release can do. A patch number makes no difference."""
+    """What a release can do. A patch number makes no difference."""
     features = RELEASES.get(".".join(release.split(".")[:2]))
     if features is None:
-        raise TxSchedError(f"{shown(release)} is not an earlier release. Give one of: {', '.join(RELEASES)}.")
+        raise TxSchedError(
+            f"{shown(release)} is not a release that this one knows. Give one of: {', '.join(RELEASES)}."
+        )
     return features

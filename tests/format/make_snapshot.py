@@ -1,150 +1,62 @@
-"""Writes the stored snapshot of a release, as it is published: ``python -m tests.format.make_snapshot 1.1``.
+"""Writes the stored snapshot of a release, as it is published: ``python -m tests.format.make_snapshot 2.1``.
 
-Each release has a directory of its own, which is never written again.
+First add scenes for whatever the release stores that is new. Each release has a directory of its own, which is never
+written again.
 """
 
-import json
+import sqlite3
 import sys
-from base64 import b64encode
-from datetime import datetime, timedelta, timezone
-from decimal import Decimal
-from pathlib import Path
+from contextlib import closing
+from datetime import timedelta
+from tempfile import TemporaryDirectory
 
-from celery import chain
-from celery.beat import BeatLazyFunc
-from celery.schedules import crontab, schedule
-
-from celery_txsched import Next
 from celery_txsched.client.context import acting_user
-from celery_txsched.importers.export import Export
-from celery_txsched.store import transfers
-from celery_txsched.store.keys import address_of
 from celery_txsched.testing.server import RedisServer
+from tests.format import scenes_1_0, scenes_2_0, scenes_outbox, snapshot
+from tests.outbox.shops import AlchemyShop
 from tests.support.world import World
 
-ENTRIES = {
-    "crontab": {"task": "job", "schedule": crontab(0, 3, "mon", "1-7"), "args": ["crontab"]},
-    "lazy": {"task": "job", "schedule": 3600, "args": [BeatLazyFunc(str, "lazy")]},
-    # Its own clock stands still, so it is never due.
-    "custom": {"task": "job", "schedule": schedule(86400, nowfun=lambda: datetime(2027, 1, 1, tzinfo=timezone.utc))},
-}
-SETTINGS = {"txsched_partitions": 3, "beat_schedule": ENTRIES}
-TYPED = [2**70, 1.5, None, [], "é", Decimal("1.10"), datetime(2027, 1, 1, tzinfo=timezone.utc), b"\xff"]
+NAMESPACE = "snapshot"
 
 
-def closed_runs(world):
-    """Each way in which a run can end."""
-    place, job = world.schedules, world.job
-    place.once("lost", job.s(), after=0)
-    world.fire()
-    world.begin(*world.take()).die()
-    place.once("expired", job.s().set(queue="unserved", expires=5), after=0)
-    place.once("missed", job.s(), after=-60, grace=1)
-    place.once("failed", job.s("failed"), after=1, continue_on_error=False)
-    place.once("spent", job.s(), after=1)
-    place.tenant("acme").recurring("steered", job.s("first"), every=50)
-    place.tenant("a:b é").recurring("delay", job.s("delay"), delay=70, delay_after_error=5, max_runs=99)
-
-    def during():
-        if world.ran[-1].args == ("failed",):
-            raise ValueError("It broke.")
-        return Next(args=["steered"]) if world.ran[-1].args == ("first",) else None
-
-    world.during = during
-    for _ in range(32):
-        world.beat.keep_house()
-        world.run(5)
-
-
-def waiting_schedules(world):
-    place, job = world.schedules, world.job
-    place.once("pending", job.s("pending", typed=TYPED).set(headers={"trace": "x"}), after=100, parents=["user:1"])
-    place.once("large", job.s("large", "x" * 2000), after=100, jitter=5, on_crash="rerun")
-    place.once("canvas", chain(job.si(1), job.si(2)), after=86400)
-    place.once("cancelled", job.s(), after=100)
-    place.cancel("cancelled")
-    bounds = {"start_at": "2027-01-01T00:00:00Z", "end_at": "2030-01-01T00:00:00Z"}
-    place.recurring("paused", job.s(), cron="0 9 * * MON", time_zone="Asia/Tokyo", **bounds)
-    place.pause("paused", "Ask Finance")
-    place.once("damaged", job.s(), after=0)
-    world.redis.set(world.store.namespace.partition_of(None).record(address_of(None, "damaged")), b"junk")
-    transfers.note_imported(world.store, "redbeat", ["spent"])
-
-
-def open_runs(world):
-    """Each phase of a run. Returns the message of the running one."""
-    place, job = world.schedules, world.job
-    place.once("retrying", job.s("retrying"), after=0)
-    world.during = lambda: job.retry(countdown=30, queue="retries")
-    world.fire()
-    world.deliver(*world.take())
-    for name, overlap in (("held", "queue"), ("skipping", "skip")):
-        place.recurring(name, job.s(name), every=1, initial_delay=0, overlap=overlap, max_runs=2)
-    world.fire()
-    world.advance(1)
-    world.fire()
-    place.recurring("skipping", job.s("edited"), every=3600)
-    place.trigger("paused")
-    place.once("queued", job.s("withdrawn"), after=0)
-    world.fire()
-    place.once("queued", job.s("queued"), after=0, grace=3600)
-    place.once("running", job.s("running").set(queue="running"), after=0)
-    world.fire()
-    place.once("refused", job.s("refused"), after=0)
-    world.beat.refusal = "The broker said no."
-    world.fire()
-    return world.begin(*world.take("running"))
-
-
-def dumped(client, key):
-    """Bytes are in Base64, except in names and messages."""
-    kind = client.type(key).decode()
-    if kind == "string":
-        return {kind: b64encode(client.get(key)).decode()}
-    if kind == "list":
-        return {kind: [b64encode(each).decode() for each in client.lrange(key, 0, -1)]}
-    if kind == "hash":
-        return {kind: {name.decode(): b64encode(value).decode() for name, value in client.hgetall(key).items()}}
-    if kind == "set":
-        return {kind: sorted(each.decode() for each in client.smembers(key))}
-    return {kind: {name.decode(): score for name, score in client.zrange(key, 0, -1, withscores=True)}}
-
-
-def message_without_host(text):
-    message = json.loads(text)
-    message["headers"]["origin"] = "beat1"
-    message["properties"].pop("origin", None)
-    return message
-
-
-def write(world, directory):
+def play(world, shop):
+    """The clock stands still from the end of `open_runs` on."""
     acting_user.set("someone")
     world.announce_worker()
-    world.new_beat({**ENTRIES, "retired": {"task": "job", "schedule": timedelta(days=1)}}).close()
-    closed_runs(world)
-    waiting_schedules(world)
-    running = open_runs(world)
+    world.new_beat({**scenes_2_0.ENTRIES, "retired": {"task": "job", "schedule": timedelta(days=1)}}).close()
+    scenes_2_0.troubles(world)
+    scenes_1_0.closed_runs(world)
+    scenes_1_0.waiting_schedules(world)
+    scenes_1_0.open_runs(world).die()
+    world.during = world.beat.refusal = None
+    scenes_2_0.cadences(world)
+    scenes_2_0.calendars(world)
+    scenes_2_0.verbs(world)
+    scenes_2_0.context(world)
+    scenes_2_0.limits(world)
+    scenes_outbox.rows_under_way(shop)
+    scenes_2_0.endings(world)
+    scenes_2_0.holds(world)
 
-    client, namespace = world.redis, f"{world.store.settings.namespace}:"
-    keys = [key.decode() for key in sorted(client.keys(f"{namespace}*")) if b"}:r:" not in key]
-    broker = world.app.conf.broker_transport_options["global_keyprefix"]
-    snapshot = {
-        "now": world.now.isoformat(),
-        "keys": {key.removeprefix(namespace): dumped(client, key) for key in keys},
-        "queues": {
-            name: list(map(message_without_host, client.lrange(broker + name, 0, -1))) for name in ("celery", "retries")
-        },
-    }
+
+def write(release, redis_url, database):
+    url, directory = f"sqlite:///{database}", snapshot.directory_of(release)
     directory.mkdir()
-    (directory / "redis.json").write_text(json.dumps(snapshot, indent=1) + "\n")
-    export = Export(world.store)
-    lines = [line for line in export.lines() if isinstance(line, bytes)]
-    (directory / "export.jsonl").write_bytes(b"".join([export.header(), *lines]))
-    running.die()
+    settings = {**scenes_2_0.SETTINGS, "txsched_namespace": NAMESPACE, "txsched_outboxes": [url]}
+    with (
+        closing(World(redis_url, txsched_url=redis_url, **settings)) as world,
+        closing(AlchemyShop(world, url)) as shop,
+    ):
+        world.leaks_on_purpose = True
+        play(world, shop)
+        snapshot.save(world, ("celery", "retries", scenes_2_0.QUEUE), directory)
+        heading = f"# Rows of an outbox as release {release} makes them: the lane, and the payload in hex."
+        rows = [f"{heading} Never change them.", *scenes_outbox.rows_of_every_command(world), ""]
+        (directory / "outbox_rows.txt").write_text("\n".join(rows))
+        with closing(sqlite3.connect(database)) as connection:
+            (directory / "outbox.sql").write_text("\n".join([*connection.iterdump(), ""]))
 
 
 if __name__ == "__main__":
-    with RedisServer() as server:
-        world = World(server.url, **SETTINGS)
-        write(world, Path(__file__).with_name("release_" + sys.argv[1].replace(".", "_")))
-        world.close()
+    with RedisServer() as server, TemporaryDirectory() as temporary:
+        write(sys.argv[1], server.url, f"{temporary}/shop.db")
