@@ -5,7 +5,6 @@ from datetime import timedelta
 from unittest.mock import patch
 
 from celery import signals
-from opentelemetry import trace
 
 from celery_txsched import Next
 from celery_txsched.protocol.recovery import Awaited
@@ -117,6 +116,7 @@ def verbs(world):
 
 def context(world):
     """A message with its placer's header and trace. A worker has received it, and it may have taken a lock."""
+    from opentelemetry import trace  # Here, since reading a snapshot does not need it.
 
     def stamp(headers, **_):
         headers["user"] = "ann"
