@@ -15,7 +15,7 @@ from msgspec import Struct
 from celery_txsched.beat.evidence import Evidence
 from celery_txsched.beat.membership import Contact
 from celery_txsched.beat.publish.publisher import Publisher
-from celery_txsched.beat.publish.run_message import Outgoing, outgoing_for
+from celery_txsched.beat.publish.run_message import Outgoing, log_sending, outgoing_for
 from celery_txsched.cadences.custom import Custom
 from celery_txsched.cadences.times import to_ms
 from celery_txsched.declare.code import Code
@@ -98,7 +98,7 @@ class Firing:
         deliveries = self._publish(claim, opened, code)
         self._commit(claim, opened, deliveries, done)
         if claim.errands or claim.shelved:
-            run_errands(self._store, claim, lambda now: self._outlook(now, code, in_contact_since))
+            run_errands(self._store, claim, lambda now: self.outlook(now, code, in_contact_since))
             done.next_look_ms, done.is_urgent = to_ms(claim.moment.now), True
         return done
 
@@ -179,14 +179,14 @@ class Firing:
         """Apply the rules to every claimed record. None of that is stored yet."""
         self.evidence.forget()
         spare = self._limit - len(claim.snapshots)
-        outlook = self._outlook(claim.moment.now, code, in_contact_since)
+        outlook = self.outlook(claim.moment.now, code, in_contact_since)
 
         def rule(_: int, record: Record | None, now: datetime) -> tuple[Record | None, list[OpenRun]]:
             nonlocal outlook, spare
             if record is None or (record.declared is not None and not self._can_evaluate(record, code)):
                 return record, []
             if now is not outlook.now:
-                outlook = self._outlook(now, code, in_contact_since)
+                outlook = self.outlook(now, code, in_contact_since)
             # A backfill gives one record many runs. They get the room that the batch has left.
             record, runs = decide(record, outlook, 1 if record.call.blob else 1 + spare)
             spare -= max(len(runs) - 1, 0)
@@ -210,7 +210,7 @@ class Firing:
                 done.is_urgent |= snapshot.record is not None and snapshot.record.policy.limit is not None
         return opened
 
-    def _outlook(self, now: datetime, code: Code, in_contact_since: datetime) -> Outlook:
+    def outlook(self, now: datetime, code: Code, in_contact_since: datetime) -> Outlook:
         def ask(record: Record, cadence: Custom, now: datetime) -> DueAnswer:
             answer = _ask_custom(self._app, code.entries[record.id], cadence, now, is_new=not record.has_edits)
             if answer.error is not None:
@@ -262,9 +262,8 @@ class Firing:
                 except Exception as error:
                     prepared.append(Refused(reason_for(error)))
         messages = [each for each in prepared if isinstance(each, Outgoing)]
-        if logger.isEnabledFor(logging.INFO):
-            for each in messages:
-                logger.info("Sending due task %s (%s) as %s", name_of(each.record), each.task, each.task_id)
+        for each in messages:
+            log_sending(each.record, each.task, each.task_id)
         sent = iter(self._publisher.publish(messages))
         deliveries = (next(sent) if isinstance(each, Outgoing) else each for each in prepared)
         return [[next(deliveries) for _ in runs] for _, runs in opened]

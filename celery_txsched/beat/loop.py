@@ -70,7 +70,7 @@ class Beat:
         self._poll_period = store.settings.poll_period.total_seconds()
         self._membership = Membership(app, store, self.node)
         self._reconciler = Reconciler(store, self.node, self._membership.live_beats)
-        self._firing = Firing(app, store, publisher, self.node, self._reconciler.can_evaluate)
+        self.firing = Firing(app, store, publisher, self.node, self._reconciler.can_evaluate)
         self._alerts = Alerts(app, store, self.node, in_threads=in_threads)
         self._deadlines: defaultdict[int, Deadlines] = defaultdict(lambda: Deadlines(store))
         longest_gap = max(store.settings.run_lease / 2, store.settings.poll_period * 2)
@@ -135,7 +135,7 @@ class Beat:
                 renew_errands(store, partition, now)
         self._reconciler.run(self.code)
         presence.forget_the_dead(store, now)
-        self._firing.evidence.notice_deaths(now)
+        self.firing.evidence.notice_deaths(now)
         self._partitions = partitions
         for partition in partitions:
             if partition.number not in self._failing:
@@ -160,7 +160,7 @@ class Beat:
         """One firing pass. Returns how many records it claimed, and at least 1 while it mends."""
         number, asked_at = partition.number, self._store.clock.steady()
         timekeeper, contact = self._timekeepers[number], self._contacts[number]
-        done = self._firing.run(partition, self.code, contact, most, timekeeper.latest_believable())
+        done = self.firing.run(partition, self.code, contact, most, timekeeper.latest_believable())
         self._alarm.looked(number, done)
         is_mending = timekeeper.mend(partition, done.moment.now, done.latest)
         timekeeper.heard(partition, done.moment.now, asked_at)

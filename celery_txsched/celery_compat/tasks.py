@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import celery
-from celery import Celery, Task
+from celery import Celery, Task, signals
 from celery.app.routes import MapRoute
 from celery.local import PromiseProxy, Proxy
 from celery.schedules import crontab
@@ -157,3 +157,11 @@ def crontab_showing(app: Celery, fields: Sequence[str]) -> crontab:
     for name, text in zip(_CRONTAB_FIELDS, fields, strict=True):
         setattr(shown, f"_orig_{name}", text)
     return shown
+
+
+def publishing_is_watched() -> bool:
+    """Whether a signal of Celery's tells any code but ours of each message that is published."""
+    publishing = signals.before_task_publish, signals.after_task_publish, signals.task_sent
+    # A receiver that is held weakly has no module.
+    modules = [str(getattr(receiver, "__module__", "")) for signal in publishing for _, receiver in signal.receivers]
+    return not all(module.startswith("celery_txsched.") for module in modules)

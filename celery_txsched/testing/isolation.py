@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
 from functools import cache
@@ -18,7 +18,6 @@ from celery.app.utils import Settings
 from kombu import Connection, Message
 from kombu.pools import ProducerPool
 from kombu.serialization import prepare_accept_content
-from kombu.utils.functional import LRUCache
 
 from celery_txsched.celery_compat import aware_time, execute, memory_backend, request_in, transport_to
 from celery_txsched.store.registry import store_for
@@ -32,6 +31,13 @@ _POOL_SIZE = 100
 _HOSTNAME = "worker@txsched"
 
 
+class _Results(dict[bytes, Any]):
+    def incr(self, key: bytes, by: int) -> int:
+        """A chord counts its finished tasks so."""
+        self[key] = total = int(self[key]) + by
+        return total
+
+
 @contextmanager
 def isolated(now: Callable[[], datetime], receive: Callable[[Message], None]) -> Iterator[None]:
     """Whatever is published, to whichever queue, goes to ``receive``.
@@ -42,7 +48,7 @@ def isolated(now: Callable[[], datetime], receive: Callable[[Message], None]) ->
     transport = transport_to(receive)
     connections = Connection(transport=transport).Pool(_POOL_SIZE)
     producers = ProducerPool(connections, limit=_POOL_SIZE)
-    results = LRUCache(limit=None)
+    results = _Results()
 
     def connect(app: Celery, *args: Any, **kwargs: Any) -> Connection:
         return Connection(transport=transport)
@@ -82,10 +88,12 @@ class Worker:
         self._waiting: list[tuple[datetime, int, Message]] = []
         self._arrivals = count()
         self.last_task: str | None = None
+        self.last_received = Message()
 
     def receive(self, message: Message) -> None:
         # Events and remote control are published too, and are not tasks.
         if "task" in message.headers:
+            self.last_received = message
             start_at = max(_time_in(message, "eta") or self._now(), self._now())
             heapq.heappush(self._waiting, (start_at, next(self._arrivals), message))
 
@@ -93,9 +101,9 @@ class Worker:
     def next_start(self) -> datetime | None:
         return self._waiting[0][0] if self._waiting else None
 
-    def work(self, apps: Iterable[Celery]) -> None:
+    def work(self, apps: list[Celery]) -> None:
         """Run what is ready now, each task in the first app that knows it. What they send waits for the next call."""
-        apps, last_arrival = list(apps), next(self._arrivals)
+        last_arrival = next(self._arrivals)
         while self._waiting and self._waiting[0][:2] <= (self._now(), last_arrival):
             message = heapq.heappop(self._waiting)[2]
             name = self.last_task = message.headers["task"]
@@ -109,7 +117,7 @@ class Worker:
         if expires_at is not None and expires_at <= self._now():
             app.backend.mark_as_revoked(headers["id"], "expired")
             return
-        message.accept = prepare_accept_content(app.conf.accept_content)
+        message.accept = message.accept or prepare_accept_content(app.conf.accept_content)
         execute(app, {**request_in(message), "hostname": _HOSTNAME})
 
 

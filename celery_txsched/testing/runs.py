@@ -15,7 +15,7 @@ from celery_txsched.service.views import Run, Schedule, run_view, view_of
 from celery_txsched.store.clock import Clock
 from celery_txsched.store.location import StoreSettings
 from celery_txsched.store.namespace import Partition
-from celery_txsched.store.store import Reading, Store
+from celery_txsched.store.store import Reading, Store, score_of
 from celery_txsched.store.writes import Write
 
 
@@ -70,12 +70,26 @@ class RecordingStore(Store):
         """A test's store saves nothing, on purpose."""
         return []
 
+    def first_due(self, partition: Partition, most: int) -> tuple[list[tuple[bytes, datetime]], bool]:
+        """The head of the due index, and whether there are holds."""
+        head = (b"ZRANGE", partition.due, 0, most - 1, b"WITHSCORES")
+        entries, holds = self.link.send(partition.prefix, head, (b"HLEN", partition.holds))
+        times = [from_ms(score_of(score) or 0) for score in entries[1::2]]
+        return list(zip(entries[::2], times, strict=True)), holds > 0
+
     def claim(self, partition: Partition, limit: int, **how: Any) -> Reading:
         claim = super().claim(partition, limit, **how)
         if (retention := how.get("settled_for")) is not None:
             first_settled = claim.moment.now if claim.next_look_ms is None else from_ms(claim.next_look_ms)
             self.purgeable_from[partition.number] = first_settled + retention
         return claim
+
+    def start(self, *arguments: Any, **how: Any) -> Reading:
+        reading = super().start(*arguments, **how)
+        if (record := reading.snapshots[0].record) is not None:
+            for run in record.runs:
+                self.note_run(record, run)
+        return reading
 
     def write(self, partition: Partition, writes: Sequence[Write], **how: Any) -> tuple[bytes, int | None]:
         verdicts, earliest = super().write(partition, writes, **how)
@@ -91,12 +105,15 @@ class RecordingStore(Store):
             self.has_deadlines |= after.policy.expect_success_within is not None
             runs: list[OpenRun | ClosedRun] = [*(write.journal.closed if write.journal else ()), *after.runs]
             for run in runs:
-                gone.discard(identity := (run.key, run.serial))
-                known = self._log.get(identity)
-                self._log[identity] = _Entry(known.sent if known else self._as_sent(after, run), run)
+                gone.discard((run.key, run.serial))
+                self.note_run(after, run)
         # Deleting a schedule closes none of its runs.
         for entry in filter(None, map(self._log.get, gone)):
             entry.view = replace(_view_of(entry), status="withdrawn", finished_at=self.clock.set_to)
+
+    def note_run(self, record: Record, run: OpenRun | ClosedRun) -> None:
+        known = self._log.get(identity := (run.key, run.serial))
+        self._log[identity] = _Entry(known.sent if known else self._as_sent(record, run), run)
 
     def _as_sent(self, record: Record, run: OpenRun | ClosedRun) -> Schedule:
         call = (run.call if isinstance(run, OpenRun) else None) or record.call

@@ -10,10 +10,9 @@ from datetime import datetime, timedelta, timezone
 from celery import Celery, current_app
 
 from celery_txsched.beat.loop import Beat
-from celery_txsched.beat.publish.publisher import Publisher
 from celery_txsched.beat.scheduler import code_of
 from celery_txsched.cadences.times import as_duration, as_instant
-from celery_txsched.celery_compat import unproxied
+from celery_txsched.celery_compat import import_task_modules, unproxied
 from celery_txsched.client.schedules import Schedules
 from celery_txsched.errors import InvalidSchedule, TxSchedError
 from celery_txsched.service.search import Search
@@ -25,7 +24,9 @@ from celery_txsched.store.location import erase, load_settings
 from celery_txsched.store.registry import redirected
 from celery_txsched.store.store import Store
 from celery_txsched.testing.isolation import Worker, isolated, never_eager
+from celery_txsched.testing.patterns import Pattern, PatternPublisher
 from celery_txsched.testing.runs import RecordedRun, RecordingStore, RunLog
+from celery_txsched.testing.stretch import Stretch
 
 MEMORY_URL = "memory://txsched-simulation"
 _MAX_STEPS_AT_ONE_TIME = 5000
@@ -55,6 +56,8 @@ class Simulation:
         self._stores: dict[Celery, RecordingStore] = {}
         self._running: tuple[Celery, Beat] | None = None
         self._is_working = False
+        self._patterns: dict[bytes, Pattern] = {}
+        self._stretch: Stretch | None = None
 
     @property
     def schedules(self) -> Schedules:
@@ -64,6 +67,8 @@ class Simulation:
     @property
     def runs(self) -> list[RecordedRun]:
         """Every run so far, of every schedule and tenant, oldest first."""
+        if self._stretch is not None:
+            self._stretch.end()
         return self._log.runs()
 
     @property
@@ -109,17 +114,30 @@ class Simulation:
     def _run_until(self, end: datetime, app: Celery, beat: Beat) -> None:
         store = self._stores[app]
         store.purgeable_from.clear()  # The clock may have been set back.
-        # One heartbeat for the whole stretch, which `why` would otherwise call an outage.
+        self._patterns.clear()  # The test may have changed how a message is made.
+        # One heartbeat for the whole advance, which `why` would otherwise call an outage.
         outages.note_heartbeat(store, self.now, end)
         while beat.walk():
             pass
-        while (moment := self._finish_moment(app, store, beat)) is not None and moment <= end:
-            self._move_to(moment, store, beat)
+        while True:
+            due, other_work = self._finish_moment(app, store, beat)
+            moment = min(filter(None, (due, other_work)), default=None)
+            if moment is None or moment > end:
+                break
+            if not self._play_stretch(app, store, beat, min(end, other_work or end)):
+                self._move_to(moment, store, beat)
         self._move_to(max(end, self.now), store, beat)
         beat.keep_house()
 
-    def _finish_moment(self, app: Celery, store: RecordingStore, beat: Beat) -> datetime | None:
-        """Do all that is due now. Returns when there is more."""
+    def _play_stretch(self, app: Celery, store: RecordingStore, beat: Beat, until: datetime) -> bool:
+        """On a private Redis, every run goes the whole way."""
+        if not self._patterns or not store.settings.is_in_memory:
+            return False
+        self._stretch = Stretch(store, self._patterns, min([until, *store.purgeable_from.values()]))
+        return self._stretch.play(beat, self._worker, [app, *self._stores])
+
+    def _finish_moment(self, app: Celery, store: RecordingStore, beat: Beat) -> tuple[datetime | None, datetime | None]:
+        """Do all that is due now. Returns when a record is next due, and when there is work of another kind."""
         due, is_watched = None, False
         for step in range(_MAX_STEPS_AT_ONE_TIME):
             # Workers go first: a retry that ends its run at the very time of the next slot does not overlap it.
@@ -135,7 +153,7 @@ class Simulation:
                 is_watched = True
             else:
                 deadline = next_deadline(store, self.now) if store.has_deadlines else None
-                return min(filter(None, (start, due, deadline)), default=None)
+                return due, min(filter(None, (start, deadline)), default=None)
         raise TxSchedError(
             f"The clock is stuck at {self.now}: after {_MAX_STEPS_AT_ONE_TIME:,} rounds there is still work "
             f"due at once, most recently {self._worker.last_task!r}. Give its Next, retry or is_due() a wait."
@@ -168,9 +186,10 @@ class Simulation:
             if self._running is not None:
                 self._running[1].close()
                 self._running = None
-            app.loader.import_default_modules()
+            import_task_modules(app)
             app.finalize()
-            self._running = app, Beat(app, store, code_of(app), Publisher(app), "beat@txsched", in_threads=False)
+            publisher = PatternPublisher(app, self._worker, self._patterns)
+            self._running = app, Beat(app, store, code_of(app), publisher, "beat@txsched", in_threads=False)
         with self._working():
             self._running[1].keep_house()
         return self._running

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -147,7 +147,7 @@ class _Hooks:
     """A task is hooked only while it has a run under way, and then lets every other call pass."""
 
     bodies: list[Body] = field(default_factory=list)
-    undo: ExitStack = field(default_factory=ExitStack)
+    undo: list[Callable[[], None]] = field(default_factory=list)
     tracer: Tracer | None = None
 
 
@@ -163,29 +163,30 @@ def _hooked(body: Body, *, around_call: bool) -> Iterator[_Hooks]:
         hooks: _Hooks = vars(task).get("_txsched_hooks") or vars(task).setdefault("_txsched_hooks", _Hooks())
         if not hooks.bodies:
             name = celery_compat.name_of_body(task)
-            hooks.undo.enter_context(_replaced(task, name, _RunHook(getattr(task, name), task, hooks)))
+            hooks.undo.append(_replace(task, name, _RunHook(getattr(task, name), task, hooks)))
             if around_call:
-                hooks.undo.enter_context(_replaced(type(task), "__call__", _call_hook(task, hooks)))
+                hooks.undo.append(_replace(type(task), "__call__", _call_hook(task, hooks)))
         hooks.bodies.append(body)
     try:
         yield hooks
     finally:
         with _hooks_lock:
             hooks.bodies.remove(body)
-            if not hooks.bodies:
-                hooks.undo.close()
+            while hooks.undo and not hooks.bodies:
+                hooks.undo.pop()()
 
 
-@contextmanager
-def _replaced(owner: Any, name: str, hook: object) -> Iterator[None]:
+def _replace(owner: Any, name: str, hook: object) -> Callable[[], None]:
+    """Returns what undoes that."""
     original = vars(owner).get(name)
     setattr(owner, name, hook)
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         # Whoever has wrapped the hook meanwhile keeps their wrapper.
         if vars(owner).get(name) is hook:
             delattr(owner, name) if original is None else setattr(owner, name, original)
+
+    return undo
 
 
 def _body_of(task: Task, hooks: _Hooks) -> Body | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import datetime, timezone
 from functools import cache, partial
@@ -31,12 +31,13 @@ def install() -> None:
         _connect()
 
 
-@contextmanager
-def run_traced(occurrence: Occurrence, request: dict[str, Any]) -> Iterator[None]:
+def run_traced(occurrence: Occurrence, request: dict[str, Any]) -> AbstractContextManager[None]:
     otel, sentry = _tracing_libraries()
-    if otel is None and sentry is None:
-        yield
-        return
+    return nullcontext() if otel is None and sentry is None else _traced(occurrence, request, otel, sentry)
+
+
+@contextmanager
+def _traced(occurrence: Occurrence, request: dict[str, Any], otel: Any, sentry: Any) -> Iterator[None]:
     install()
     attributes = {
         "txsched.schedule_id": occurrence.schedule_id,

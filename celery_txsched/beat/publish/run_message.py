@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from datetime import datetime
@@ -18,6 +19,9 @@ from celery_txsched.service.calls.carried import CONTEXT_HEADER
 from celery_txsched.service.calls.options import check_call
 from celery_txsched.service.calls.payload import decode_payload
 from celery_txsched.service.ticket import TENANT_HEADER, TICKET_HEADER, Ticket, as_header
+from celery_txsched.store.writes import name_of
+
+logger = logging.getLogger("celery_txsched")
 
 # As django-celery-beat sets it, and django-celery-results reads it.
 NAME_HEADER = "periodic_task_name"
@@ -83,6 +87,11 @@ def _as_resend(options: dict[str, Any], run: OpenRun, now: datetime) -> None:
         options["expires"] = (run.expires_at - now).total_seconds()
     if run.step is not None:
         options["retries"] = run.step[1] + 1
+
+
+def log_sending(record: Record, task: str, task_id: str) -> None:
+    if logger.isEnabledFor(logging.INFO):
+        logger.info("Sending due task %s (%s) as %s", name_of(record), task, task_id)
 
 
 def send_plainly(app: Celery, message: Outgoing, producer: Any) -> Any:

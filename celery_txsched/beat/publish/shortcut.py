@@ -67,6 +67,9 @@ class Shortcut:
         self._send(producer, message.task, created, headers=message.headers, **template.sending)
         return True
 
+    def serves(self, message: Outgoing) -> bool:
+        return self._template(message) is not None
+
     def _template(self, message: Outgoing) -> _Template | None:
         if not self._is_possible or not message.options.keys() <= _UNDERSTOOD:
             return None

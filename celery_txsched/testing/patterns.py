@@ -1,0 +1,70 @@
+"""The messages that a simulation may copy, because nothing in the app could tell a copy from one that was published."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from celery import Celery
+from kombu import Message
+
+from celery_txsched.beat.publish.publisher import Publisher
+from celery_txsched.beat.publish.run_message import Outgoing
+from celery_txsched.celery_compat import publishing_is_watched
+from celery_txsched.protocol.delivery import Delivery, Sent
+from celery_txsched.protocol.record import Call, OpenRun, Record
+from celery_txsched.service.ticket import TICKET_HEADER, Ticket, as_header
+from celery_txsched.store.keys import address_of
+from celery_txsched.testing.isolation import Worker
+
+
+class Pattern(NamedTuple):
+    """What became of publishing a schedule's call."""
+
+    call: Call
+    message: Message
+    sent: Sent
+
+    def message_for(self, record: Record, run: OpenRun, epoch: str) -> Message:
+        first, ticket = self.message, as_header(Ticket(run.key, record.tenant, record.id, run.serial, epoch))
+        return Message(
+            first.body,
+            content_type=first.content_type,
+            content_encoding=first.content_encoding,
+            delivery_info=first.delivery_info,
+            accept=first.accept,
+            properties={**first.properties, "correlation_id": run.key},
+            headers={**first.headers, "id": run.key, "root_id": run.key, TICKET_HEADER: ticket},
+        )
+
+
+class PatternPublisher(Publisher):
+    def __init__(self, app: Celery, worker: Worker, patterns: dict[bytes, Pattern]) -> None:
+        """It adds to ``patterns``, by address."""
+        super().__init__(app)
+        self._worker, self._patterns = worker, patterns
+
+    def publish(self, messages: Sequence[Outgoing]) -> list[Delivery]:
+        return list(map(self._publish_and_note, messages))
+
+    def _publish_and_note(self, message: Outgoing) -> Delivery:
+        (delivery,) = super().publish([message])
+        record, received = message.record, self._worker.last_received
+        # Its body has been decompressed, which a copy with the same header would do again.
+        if not isinstance(delivery, Sent) or delivery != Sent(delivery.queue) or received.headers.get("compression"):
+            return delivery
+        if self._is_like_the_next(message):
+            self._patterns[address_of(record.tenant, record.id)] = Pattern(record.call, received, delivery)
+        return delivery
+
+    def _is_like_the_next(self, message: Outgoing) -> bool:
+        record, run = message.record, message.run
+        return (
+            record.cadence is not None
+            and not record.call.by_reference
+            and run.call is None
+            and run.sent_at is None
+            and message.task_id == run.key
+            and self._shortcut.serves(message)
+            and not publishing_is_watched()
+        )

@@ -1,0 +1,211 @@
+"""A simulation passes quickly over runs that repeat. No test may be able to tell."""
+
+import logging
+import random
+import re
+from collections import Counter
+from datetime import timedelta
+from threading import Thread
+
+import pytest
+from celery import signals
+from celery.beat import BeatLazyFunc
+
+from celery_txsched import CancelPeriodic, Next, Schedules, current_occurrence
+from celery_txsched.store.redis.link import Link
+from celery_txsched.testing.simulation import MEMORY_URL, Simulation, simulating
+from tests.support.apps import fresh_app
+
+START = "2027-03-28T00:00:00Z"
+CADENCES = [{"every": 60}, {"every": 60}, {"every": 90}, {"delay": 45}, {"cron": "*/2 * * * *"}, {"every": 1800}]
+POLICIES = [
+    *[{}] * 6,
+    {"jitter": 20},
+    {"grace": 30},
+    {"max_runs": 17},
+    {"on_crash": "rerun"},
+    {"continue_on_error": False},
+    {"delay_after_error": 200},
+    {"end_at": "2027-03-28T00:40:00Z"},
+    {"expect_success_within": 400},
+    {"limit": "vendor"},
+]
+OPTIONS = [
+    *[{}] * 6,
+    {"queue": "other"},
+    {"headers": {"own": 1}},
+    {"priority": 3},
+    {"expires": 500},
+    {"compression": "gzip"},
+]
+
+
+def idle(): ...
+
+
+def scenario(seed):
+    """All that the tasks and the test see of an hour and a half, in which one run in 25 does something unusual."""
+    chance, seen = random.Random(seed), []
+    with fresh_app() as app, simulating(MEMORY_URL) as txsched:
+        app.conf.update(txsched_partitions=chance.choice([1, 3]), txsched_retention=chance.choice([600, 86400]))
+        app.conf.update(txsched_max_inflight=chance.choice([2, 200, 200]), txsched_limits={"vendor": {"at_once": 1}})
+        txsched.now = START
+        handles = [txsched.schedules, *map(txsched.schedules.tenant, ["acme", "zenith"])]
+        placed = {f"s{n}": chance.choice(handles) for n in range(chance.randint(1, 5))}
+
+        @app.task(name="child")
+        def child():
+            seen.append(("child", txsched.now))
+
+        def fail():
+            raise ValueError("It broke.")
+
+        def cancel():
+            raise CancelPeriodic
+
+        def read_in_thread(name):
+            thread = Thread(target=lambda: seen.append(placed[name].get(name)))
+            thread.start()
+            thread.join()
+
+        @app.task(name="job", bind=True)
+        def job(task, items):
+            request = {name: each for name, each in vars(task.request).items() if name not in ("properties", "headers")}
+            del request["reply_to"]
+            seen.append((txsched.now, list(items), current_occurrence(), request, task.request.headers))
+            items.append("The next run must not see this.")
+            name, own = chance.choice(sorted(placed)), Schedules(app)
+            unusual = [
+                *[fail, lambda: task.retry(countdown=100), lambda: Next(after=130), lambda: Next(args=[[1]])] * 2,
+                *[child.delay, lambda: child.apply_async(countdown=150), lambda: seen.append(txsched.runs[-3:])] * 2,
+                lambda: own.once("one-shot", child, after=chance.choice([0, 200])),
+                lambda: own.hold(until=txsched.now + timedelta(seconds=170)),
+                lambda: own.get(name) and own.pause(name, until=txsched.now + timedelta(seconds=300)),
+                lambda: seen.append(own.get(name)),
+                lambda: read_in_thread(name),
+                object,
+                cancel,
+            ]
+            result = chance.choice(unusual)() if chance.random() < 0.04 else len(seen)
+            return result if isinstance(result, int | Next) or type(result) is object else None
+
+        for name, handle in placed.items():
+            call = job.s([name]).set(**chance.choice(OPTIONS))
+            handle.recurring(name, call, **chance.choice(CADENCES), **chance.choice(POLICIES))
+        for seconds in (2700, 1, 2699):
+            txsched.advance(seconds)
+            seen.append(
+                [(handle.get(name), handle.get(name) and handle.history(name)) for name, handle in placed.items()]
+            )
+        seen += [(run, app.AsyncResult(run.key).state, app.AsyncResult(run.key).date_done) for run in txsched.runs]
+        store = txsched._stores[app]
+        for partition in store.namespace.partitions():
+            (counts,) = store.link.send(partition.prefix, (b"HGETALL", partition.counts))
+            indexes = partition.due, partition.settled, partition.labels, partition.delivered
+            seen.append(sorted(zip(counts[::2], counts[1::2], strict=True)))
+            seen += store.link.send(partition.prefix, *((b"ZRANGE", key, 0, -1, b"WITHSCORES") for key in indexes))
+    return seen
+
+
+def as_lines(seen):
+    """What is random gets a number, in the order that it is met."""
+    numbers = {}
+    random_parts = (
+        r"""[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|generation='[^']*'|revision=\d+|0x\w+|\d,"[\w-]{8,}","""
+    )
+    return [
+        re.sub(random_parts, lambda found: f"#{numbers.setdefault(found[0], len(numbers))}", repr(each))
+        for each in seen
+    ]
+
+
+@pytest.fixture
+def commands(monkeypatch):
+    counts, send = Counter(), Link.send
+
+    def counting(*arguments):
+        counts["sent"] += 1
+        return send(*arguments)
+
+    monkeypatch.setattr(Link, "send", counting)
+    return counts
+
+
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))])
+def test_it_gives_what_the_whole_way_gives(seed, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "celery_txsched")
+
+    def lines():
+        caplog.clear()
+        seen = scenario(seed)
+        return as_lines(seen + [each.getMessage() for each in caplog.records if each.name == "celery_txsched"])
+
+    quickly = lines()
+    monkeypatch.setattr(Simulation, "_play_stretch", lambda *_: False)
+    for quick, whole in zip(quickly, lines(), strict=True):
+        assert quick == whole
+
+
+def test_runs_that_repeat_leave_the_store_alone(app, commands):
+    with simulating(MEMORY_URL) as txsched:
+        job = app.task(idle)
+        for name, every in (("a", 60), ("b", 60), ("c", 3600)):
+            txsched.schedules.recurring(name, job, every=every)
+        txsched.advance(timedelta(hours=10))
+        assert Counter(run.status for run in txsched.runs) == {"succeeded": 1210}
+        assert txsched.schedules.get("a").run_count == 600
+    assert commands["sent"] < 1210 / 4
+
+
+@pytest.mark.parametrize("signal", [signals.before_task_publish, signals.after_task_publish])
+def test_a_receiver_hears_of_every_message(app, txsched, signal):
+    heard = []
+
+    def receiver(**_):
+        heard.append(txsched.now)
+
+    txsched.schedules.recurring("a", app.task(idle), every=60)
+    signal.connect(receiver)
+    try:
+        txsched.advance(600)
+    finally:
+        signal.disconnect(receiver)
+    assert heard == [run.due_at for run in txsched.runs] and len(heard) == 10
+
+
+def test_a_router_is_asked_about_every_message(app, txsched):
+    app.conf.task_routes = [lambda *_, **__: {"queue": f"minute-{txsched.now.minute}"}]
+    txsched.now, queues = START, []
+
+    @app.task(bind=True)
+    def job(task):
+        queues.append(task.request.delivery_info["routing_key"])
+
+    txsched.schedules.recurring("a", job, every=60)
+    txsched.advance(300)
+    assert queues == [f"minute-{n}" for n in range(1, 6)]
+
+
+def test_a_lazy_argument_is_worked_out_for_every_run(app, txsched):
+    numbers, got = iter(range(9)), []
+
+    @app.task(name="job")
+    def job(number):
+        got.append(number)
+
+    app.conf.beat_schedule = {"a": {"task": "job", "schedule": 60, "args": [BeatLazyFunc(lambda: next(numbers))]}}
+    txsched.advance(300)
+    assert got == [0, 1, 2, 3, 4]
+
+
+def test_runs_are_stored_when_a_task_stops_the_test(app, txsched):
+    @app.task
+    def job():
+        if txsched.now.minute == 5:
+            pytest.fail("Stop.")
+
+    txsched.now = START
+    txsched.schedules.recurring("a", job, every=60)
+    with pytest.raises(pytest.fail.Exception):
+        txsched.advance(600)
+    assert [run.status for run in txsched.schedules.history("a")] == ["running"] + ["succeeded"] * 4
