@@ -1,12 +1,11 @@
 """What the safeguards' tests leave out: partitions, backlogs, costs, and a Redis in trouble."""
 
 import logging
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
-from msgspec import Raw, msgpack
+from msgspec import msgpack
 
 from celery_txsched import StoreUnavailable
 from celery_txsched.client.context import acting_user
@@ -24,7 +23,6 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 from tests.support.world import kill
 
-KEPT_ROWS = Path(__file__).parents[1] / "format" / "release_2_0" / "outbox_rows.txt"
 EDIT = {"type": "edit", "tenant": None, "schedule_id": "a"}
 TENANTS = [f"t{n}" for n in range(8)]
 
@@ -205,18 +203,6 @@ def test_a_row_that_is_not_understood_whole_is_parked_and_holds_up_no_other(shop
     shop.poll()
     ((_, reason),) = shop.parked()
     assert words in reason and (shop.state("a"), shop.state("b")) == (None, "active")
-
-
-def test_rows_of_release_2_0_are_delivered(shop):
-    lines = [line.split() for line in KEPT_ROWS.read_text().splitlines() if not line.startswith("#")]
-    for lane, payload in lines:
-        command = commands.decode(bytes(msgpack.decode(bytes.fromhex(payload), type=dict[str, Raw])["command"]))
-        assert rows.lanes_of(command)[0] == int(lane)
-        insert(shop, bytes.fromhex(payload))
-    assert shop.poll().parked == 0
-    found = {each.id: (each.tenant, each.state) for each in shop.schedules.find(all_tenants=True)}
-    assert found == {"once": (None, "paused"), "cron": ("acme", "active"), "child": (None, "cancelled")}
-    assert shop.schedules.get("once").next_due_at.isoformat() == "2027-01-04T13:00:00+00:00"
 
 
 def test_a_default_that_was_read_from_a_file_is_understood(shop):

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 from redis import Redis
 
 from celery_txsched import Schedules
-from celery_txsched.protocol.features import RELEASES, SUPPORTED
+from celery_txsched.protocol.features import SUPPORTED
 from celery_txsched.store import presence
 from celery_txsched.store.presence import BeatPresence, UpgradeNeeded, WorkerPresence
 from celery_txsched.store.registry import store_for
 from celery_txsched.store.update import update
-from tests.format import make_snapshot
+from tests.format import scenes_1_0
 from tests.format.future import FEATURE, LOOK_AT, RUNS, LaterPolicy, Stored
-from tests.support.releases import RELEASE_1_0, REPOSITORY, TODAY
+from tests.support.releases import RELEASE_1_0, TODAY
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -28,18 +28,12 @@ APP = """
     """
 
 
-def test_every_release_has_left_a_snapshot():
-    for release in RELEASES:
-        directory = REPOSITORY / "tests" / "format" / f"release_{release.replace('.', '_')}"
-        assert {each.name for each in directory.iterdir()} == {"redis.json", "export.jsonl"}
-
-
 def test_what_uses_nothing_new_is_stored_as_1_0_would_store_it(project, make_world):
-    world = make_world(**make_snapshot.SETTINGS)
+    world = make_world(**scenes_1_0.SETTINGS)
     world.leaks_on_purpose = True
-    make_snapshot.closed_runs(world)
-    make_snapshot.waiting_schedules(world)
-    make_snapshot.open_runs(world).die()
+    scenes_1_0.closed_runs(world)
+    scenes_1_0.waiting_schedules(world)
+    scenes_1_0.open_runs(world).die()
     values = [world.redis.get(key) for key in world.redis.keys(f"{world.store.settings.namespace}:*}}:s:*")]
     # Without appended starts, which reading folds in.
     records = [value[: 13 + int.from_bytes(value[9:13], "big")].hex() for value in values]

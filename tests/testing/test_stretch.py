@@ -146,6 +146,62 @@ def test_it_gives_what_the_whole_way_gives(seed, monkeypatch, caplog):
         assert quick == whole
 
 
+def test_a_worker_has_its_turn_between_two_passes(app, txsched):
+    app.conf.txsched_max_inflight, statuses = 2, []
+
+    @app.task
+    def job():
+        if txsched.now.minute == 3:
+            statuses.append([run.status for run in txsched.runs if run.due_at == txsched.now])
+
+    txsched.now = START
+    for name in "abc":
+        txsched.schedules.recurring(name, job, every=60)
+    txsched.advance(600)
+    assert statuses[0] == ["running", "queued"]
+
+
+def test_a_rate_holds_however_often_a_run_repeats(app, txsched):
+    app.conf.txsched_limits, txsched.now = {"vendor": {"rate": "3/h"}}, START
+    txsched.schedules.recurring("a", app.task(idle), every=60, limit="vendor")
+    txsched.advance(1800)
+    assert [run.status for run in txsched.runs].count("succeeded") == 3
+
+
+def test_a_silence_that_successes_put_off_does_not_begin(app, txsched):
+    txsched.schedules.recurring("a", app.task(idle), every=60, expect_success_within=90)
+    txsched.advance(1790)
+    assert not list(txsched.schedules.find(failing=True))
+
+
+def test_a_countdown_ends_among_the_repeats(app, txsched):
+    txsched.now, times = START, []
+
+    @app.task
+    def job(is_child=False):
+        times.append(txsched.now.strftime("%M:%S"))
+        if txsched.now.minute == 2 and not is_child:
+            job.apply_async([True], countdown=90)
+
+    txsched.schedules.recurring("a", job, every=60)
+    txsched.advance(360)
+    assert times == ["01:00", "02:00", "03:00", "03:30", "04:00", "05:00", "06:00"]
+
+
+def test_a_settled_schedule_is_purged_among_the_repeats(app, txsched):
+    app.conf.txsched_retention, txsched.now, found = 300, START, []
+
+    @app.task
+    def job():
+        if txsched.now.minute == 8:
+            found.append(txsched.schedules.get("spent"))
+
+    txsched.schedules.once("spent", app.task(idle), after=0)
+    txsched.schedules.recurring("a", job, every=60)
+    txsched.advance(600)
+    assert found == [None]
+
+
 def test_runs_that_repeat_leave_the_store_alone(app, commands):
     with simulating(MEMORY_URL) as txsched:
         job = app.task(idle)
