@@ -15,6 +15,7 @@ from celery.local import PromiseProxy, Proxy
 from celery.schedules import crontab
 from celery.utils.nodenames import anon_nodename
 from celery.utils.time import maybe_iso8601, maybe_make_aware
+from kombu import Producer
 
 _VERSION = tuple(celery.VERSION[:2])
 # What send_task puts in the header of a task that this process does not know.
@@ -160,7 +161,9 @@ def crontab_showing(app: Celery, fields: Sequence[str]) -> crontab:
 
 
 def publishing_is_watched() -> bool:
-    """Whether a signal of Celery's tells any code but ours of each message that is published."""
+    """Whether any code but ours sees each message that is published, through a signal or a patch of kombu."""
+    if not is_only_watched(Producer.publish, "kombu.messaging"):
+        return True
     publishing = signals.before_task_publish, signals.after_task_publish, signals.task_sent
     # A receiver that is held weakly has no module.
     modules = [str(getattr(receiver, "__module__", "")) for signal in publishing for _, receiver in signal.receivers]

@@ -16,6 +16,8 @@ from celery_txsched.protocol.states import ClosedStatus
 from celery_txsched.rules.schedule import ScheduleState, after_admitted, settled
 
 _ABANDONED_FOR = timedelta(hours=1)
+# How the note of such a pause begins. The error follows.
+PAUSED_BY_ERROR = "continue_on_error=False: "
 
 
 class Steering(Struct, frozen=True):
@@ -62,7 +64,7 @@ def _paused_by_error(record: Record, run: OpenRun, reason: str, now: datetime) -
     if settled(record):
         return record
     if was_active:
-        record = with_edit(record, "paused", Act(now, run.key, ""), f"continue_on_error=False: {reason}")
+        record = with_edit(record, "paused", Act(now, run.key, ""), f"{PAUSED_BY_ERROR}{reason}")
     return replace(record, last_error=reason)
 
 

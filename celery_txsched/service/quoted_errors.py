@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from celery_txsched.protocol.outcomes import PAUSED_BY_ERROR
 from celery_txsched.protocol.record import ClosedRun, OpenRun, Record
 from celery_txsched.service.redaction import HIDDEN
 from celery_txsched.store import queries
@@ -18,7 +19,6 @@ AnyRun = TypeVar("AnyRun", OpenRun, ClosedRun)
 # In the JSON, so that it is found at any depth, and in arguments that this process can't decode.
 _STAND_IN = re.compile(rb'"(kw)?argsrepr": *(?! |null)')
 _MOST_READ_FOR_A_ROW = 64 * 1024
-_PAUSED_BY_ERROR = "continue_on_error=False: "
 
 
 def hides_errors(store: Store, record: Record, *, in_list: bool = False) -> bool:
@@ -46,9 +46,9 @@ def error_type(error: str | None) -> str | None:
 
 def note_with_error_type(note: str | None) -> str | None:
     """The note of a pause that an error caused quotes that error."""
-    if note is None or not note.startswith(_PAUSED_BY_ERROR):
+    if note is None or not note.startswith(PAUSED_BY_ERROR):
         return note
-    return f"{_PAUSED_BY_ERROR}{error_type(note.removeprefix(_PAUSED_BY_ERROR))}"
+    return f"{PAUSED_BY_ERROR}{error_type(note.removeprefix(PAUSED_BY_ERROR))}"
 
 
 def run_with_error_type(run: AnyRun) -> AnyRun:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pkgutil import resolve_name
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from celery_txsched.celery_compat import unproxied
 from celery_txsched.censor import censor_settings
 from celery_txsched.store.location import load_settings
+from celery_txsched.store.redis.link import Link
 from celery_txsched.store.store import Store
 
 _stores: WeakKeyDictionary[Any, Store] = WeakKeyDictionary()
@@ -54,3 +55,19 @@ def redirected(stand_in: Callable[[Any], Store]) -> Iterator[None]:
     finally:
         # The last of them, since `real_store_for` may be there twice.
         del _stand_ins[-1 - _stand_ins[::-1].index(stand_in)]
+
+
+@contextmanager
+def each_call_inside(enclosure: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """For every store of this process, in every thread."""
+    send = Link.send
+
+    def enclosed(*arguments: Any) -> list[Any]:
+        with enclosure():
+            return send(*arguments)
+
+    Link.send = enclosed  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        Link.send = send  # type: ignore[method-assign]

@@ -160,11 +160,12 @@ class Store:
 
     def next_due(self) -> datetime | None:
         """The earliest time at which a beat has work, in any partition."""
-        scores = []
-        for partition in self.namespace.partitions():
-            (head,) = self.link.send(partition.prefix, (b"ZRANGE", partition.due, 0, 0, b"WITHSCORES"))
-            scores += [score_of(score) or 0 for score in head[1:]]
-        return from_ms(min(scores)) if scores else None
+        return min((at for each in self.namespace.partitions() for _, at in self.first_due(each, 1)), default=None)
+
+    def first_due(self, partition: Partition, most: int) -> list[tuple[bytes, datetime]]:
+        """The head of the due index."""
+        (head,) = self.link.send(partition.prefix, (b"ZRANGE", partition.due, 0, most - 1, b"WITHSCORES"))
+        return [(entry, from_ms(score_of(score) or 0)) for entry, score in zip(head[::2], head[1::2], strict=True)]
 
     def count_declared(self, partition: Partition) -> int:
         bounds = b"[" + DECLARED_LABEL, _PAST_DECLARED

@@ -10,12 +10,15 @@ from kombu import Message
 
 from celery_txsched.beat.publish.publisher import Publisher
 from celery_txsched.beat.publish.run_message import Outgoing
+from celery_txsched.beat.publish.shortcut import Shortcut
 from celery_txsched.celery_compat import publishing_is_watched
 from celery_txsched.protocol.delivery import Delivery, Sent
 from celery_txsched.protocol.record import Call, OpenRun, Record
 from celery_txsched.service.ticket import TICKET_HEADER, Ticket, as_header
-from celery_txsched.store.keys import address_of
 from celery_txsched.testing.isolation import Worker
+
+# A schedule's tenant and id.
+Name = tuple[str | None, str]
 
 
 class Pattern(NamedTuple):
@@ -33,16 +36,22 @@ class Pattern(NamedTuple):
             content_encoding=first.content_encoding,
             delivery_info=first.delivery_info,
             accept=first.accept,
-            properties={**first.properties, "correlation_id": run.key},
+            properties={**first.properties, "correlation_id": run.key, "delivery_tag": run.key},
             headers={**first.headers, "id": run.key, "root_id": run.key, TICKET_HEADER: ticket},
         )
 
 
 class PatternPublisher(Publisher):
-    def __init__(self, app: Celery, worker: Worker, patterns: dict[bytes, Pattern]) -> None:
-        """It adds to ``patterns``, by address."""
+    """It adds to ``patterns``."""
+
+    def __init__(self, app: Celery, worker: Worker, patterns: dict[Name, Pattern]) -> None:
         super().__init__(app)
         self._worker, self._patterns = worker, patterns
+
+    def forget(self) -> None:
+        """What was worked out of how messages are made, which a test may since have patched or set otherwise."""
+        self._patterns.clear()
+        self._shortcut = Shortcut(self._app)
 
     def publish(self, messages: Sequence[Outgoing]) -> list[Delivery]:
         return list(map(self._publish_and_note, messages))
@@ -54,7 +63,7 @@ class PatternPublisher(Publisher):
         if not isinstance(delivery, Sent) or delivery != Sent(delivery.queue) or received.headers.get("compression"):
             return delivery
         if self._is_like_the_next(message):
-            self._patterns[address_of(record.tenant, record.id)] = Pattern(record.call, received, delivery)
+            self._patterns[record.tenant, record.id] = Pattern(record.call, received, delivery)
         return delivery
 
     def _is_like_the_next(self, message: Outgoing) -> bool:
@@ -65,6 +74,8 @@ class PatternPublisher(Publisher):
             and run.call is None
             and run.sent_at is None
             and message.task_id == run.key
+            # Copies would share these, and a task may change what it is given.
+            and not any(isinstance(each, dict | list) for each in message.headers.values())
             and self._shortcut.serves(message)
             and not publishing_is_watched()
         )

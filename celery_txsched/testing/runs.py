@@ -15,7 +15,7 @@ from celery_txsched.service.views import Run, Schedule, run_view, view_of
 from celery_txsched.store.clock import Clock
 from celery_txsched.store.location import StoreSettings
 from celery_txsched.store.namespace import Partition
-from celery_txsched.store.store import Reading, Store, score_of
+from celery_txsched.store.store import Reading, Store
 from celery_txsched.store.writes import Write
 
 
@@ -69,13 +69,6 @@ class RecordingStore(Store):
     def server_warnings(self) -> list[str]:
         """A test's store saves nothing, on purpose."""
         return []
-
-    def first_due(self, partition: Partition, most: int) -> tuple[list[tuple[bytes, datetime]], bool]:
-        """The head of the due index, and whether there are holds."""
-        head = (b"ZRANGE", partition.due, 0, most - 1, b"WITHSCORES")
-        entries, holds = self.link.send(partition.prefix, head, (b"HLEN", partition.holds))
-        times = [from_ms(score_of(score) or 0) for score in entries[1::2]]
-        return list(zip(entries[::2], times, strict=True)), holds > 0
 
     def claim(self, partition: Partition, limit: int, **how: Any) -> Reading:
         claim = super().claim(partition, limit, **how)

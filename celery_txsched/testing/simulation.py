@@ -21,12 +21,12 @@ from celery_txsched.store import outages
 from celery_txsched.store.clock import Clock
 from celery_txsched.store.deadlines import next_deadline
 from celery_txsched.store.location import erase, load_settings
-from celery_txsched.store.registry import redirected
+from celery_txsched.store.registry import each_call_inside, redirected
 from celery_txsched.store.store import Store
 from celery_txsched.testing.isolation import Worker, isolated, never_eager
-from celery_txsched.testing.patterns import Pattern, PatternPublisher
+from celery_txsched.testing.patterns import PatternPublisher
 from celery_txsched.testing.runs import RecordedRun, RecordingStore, RunLog
-from celery_txsched.testing.stretch import Stretch
+from celery_txsched.testing.stretch import Stretches
 
 MEMORY_URL = "memory://txsched-simulation"
 _MAX_STEPS_AT_ONE_TIME = 5000
@@ -37,7 +37,11 @@ def simulating(url: str) -> Iterator[Simulation]:
     """``url`` is a database of our own, in memory or in Redis: it is emptied."""
     erase(url)
     simulation = Simulation(url)
-    with isolated(lambda: simulation.now, simulation._worker.receive), redirected(simulation._store_for):
+    with (
+        isolated(lambda: simulation.now, simulation._worker.receive),
+        redirected(simulation._store_for),
+        each_call_inside(simulation._stretches.ended),
+    ):
         try:
             yield simulation
         finally:
@@ -56,8 +60,8 @@ class Simulation:
         self._stores: dict[Celery, RecordingStore] = {}
         self._running: tuple[Celery, Beat] | None = None
         self._is_working = False
-        self._patterns: dict[bytes, Pattern] = {}
-        self._stretch: Stretch | None = None
+        self._stretches = Stretches(self._worker, lambda: self.now)
+        self._publisher: PatternPublisher
 
     @property
     def schedules(self) -> Schedules:
@@ -67,9 +71,8 @@ class Simulation:
     @property
     def runs(self) -> list[RecordedRun]:
         """Every run so far, of every schedule and tenant, oldest first."""
-        if self._stretch is not None:
-            self._stretch.end()
-        return self._log.runs()
+        with self._stretches.ended():
+            return self._log.runs()
 
     @property
     def now(self) -> datetime:
@@ -114,7 +117,7 @@ class Simulation:
     def _run_until(self, end: datetime, app: Celery, beat: Beat) -> None:
         store = self._stores[app]
         store.purgeable_from.clear()  # The clock may have been set back.
-        self._patterns.clear()  # The test may have changed how a message is made.
+        self._publisher.forget()
         # One heartbeat for the whole advance, which `why` would otherwise call an outage.
         outages.note_heartbeat(store, self.now, end)
         while beat.walk():
@@ -124,17 +127,12 @@ class Simulation:
             moment = min(filter(None, (due, other_work)), default=None)
             if moment is None or moment > end:
                 break
-            if not self._play_stretch(app, store, beat, min(end, other_work or end)):
+            until = min([end, other_work or end, *store.purgeable_from.values()])
+            # On a private Redis, every run goes the whole way.
+            if not (store.settings.is_in_memory and self._stretches.play(store, beat, [app, *self._stores], until)):
                 self._move_to(moment, store, beat)
         self._move_to(max(end, self.now), store, beat)
         beat.keep_house()
-
-    def _play_stretch(self, app: Celery, store: RecordingStore, beat: Beat, until: datetime) -> bool:
-        """On a private Redis, every run goes the whole way."""
-        if not self._patterns or not store.settings.is_in_memory:
-            return False
-        self._stretch = Stretch(store, self._patterns, min([until, *store.purgeable_from.values()]))
-        return self._stretch.play(beat, self._worker, [app, *self._stores])
 
     def _finish_moment(self, app: Celery, store: RecordingStore, beat: Beat) -> tuple[datetime | None, datetime | None]:
         """Do all that is due now. Returns when a record is next due, and when there is work of another kind."""
@@ -188,8 +186,8 @@ class Simulation:
                 self._running = None
             import_task_modules(app)
             app.finalize()
-            publisher = PatternPublisher(app, self._worker, self._patterns)
-            self._running = app, Beat(app, store, code_of(app), publisher, "beat@txsched", in_threads=False)
+            self._publisher = PatternPublisher(app, self._worker, self._stretches.patterns)
+            self._running = app, Beat(app, store, code_of(app), self._publisher, "beat@txsched", in_threads=False)
         with self._working():
             self._running[1].keep_house()
         return self._running

@@ -5,15 +5,18 @@ import random
 import re
 from collections import Counter
 from datetime import timedelta
-from threading import Thread
+from threading import Event, Thread
+from unittest.mock import patch
 
 import pytest
 from celery import signals
 from celery.beat import BeatLazyFunc
+from kombu import Producer
 
 from celery_txsched import CancelPeriodic, Next, Schedules, current_occurrence
 from celery_txsched.store.redis.link import Link
-from celery_txsched.testing.simulation import MEMORY_URL, Simulation, simulating
+from celery_txsched.testing.simulation import MEMORY_URL, simulating
+from celery_txsched.testing.stretch import Stretches
 from tests.support.apps import fresh_app
 
 START = "2027-03-28T00:00:00Z"
@@ -34,6 +37,7 @@ OPTIONS = [
     *[{}] * 6,
     {"queue": "other"},
     {"headers": {"own": 1}},
+    {"headers": {"own": [1]}},
     {"priority": 3},
     {"expires": 500},
     {"compression": "gzip"},
@@ -45,7 +49,7 @@ def idle(): ...
 
 def scenario(seed):
     """All that the tasks and the test see of an hour and a half, in which one run in 25 does something unusual."""
-    chance, seen = random.Random(seed), []
+    chance, seen, tags = random.Random(seed), [], []
     with fresh_app() as app, simulating(MEMORY_URL) as txsched:
         app.conf.update(txsched_partitions=chance.choice([1, 3]), txsched_retention=chance.choice([600, 86400]))
         app.conf.update(txsched_max_inflight=chance.choice([2, 200, 200]), txsched_limits={"vendor": {"at_once": 1}})
@@ -70,10 +74,14 @@ def scenario(seed):
 
         @app.task(name="job", bind=True)
         def job(task, items):
-            request = {name: each for name, each in vars(task.request).items() if name not in ("properties", "headers")}
-            del request["reply_to"]
-            seen.append((txsched.now, list(items), current_occurrence(), request, task.request.headers))
-            items.append("The next run must not see this.")
+            tags.append(task.request.properties["delivery_tag"])
+            request = {
+                name: each for name, each in vars(task.request).items() if name not in ("properties", "reply_to")
+            }
+            seen.append((txsched.now, list(items), current_occurrence(), repr(request), len(set(tags))))
+            for each in (items, task.request.headers.get("own")):
+                if isinstance(each, list):
+                    each.append("The next run must not see this.")
             name, own = chance.choice(sorted(placed)), Schedules(app)
             unusual = [
                 *[fail, lambda: task.retry(countdown=100), lambda: Next(after=130), lambda: Next(args=[[1]])] * 2,
@@ -141,7 +149,7 @@ def test_it_gives_what_the_whole_way_gives(seed, monkeypatch, caplog):
         return as_lines(seen + [each.getMessage() for each in caplog.records if each.name == "celery_txsched"])
 
     quickly = lines()
-    monkeypatch.setattr(Simulation, "_play_stretch", lambda *_: False)
+    monkeypatch.setattr(Stretches, "play", lambda *_: False)
     for quick, whole in zip(quickly, lines(), strict=True):
         assert quick == whole
 
@@ -220,13 +228,60 @@ def test_a_receiver_hears_of_every_message(app, txsched, signal):
     def receiver(**_):
         heard.append(txsched.now)
 
-    txsched.schedules.recurring("a", app.task(idle), every=60)
-    signal.connect(receiver)
+    @app.task
+    def job():
+        if len(heard) == 0 and txsched.now.minute == 3:
+            signal.connect(receiver)
+
+    txsched.now = START
+    txsched.schedules.recurring("a", job, every=60)
     try:
         txsched.advance(600)
     finally:
         signal.disconnect(receiver)
-    assert heard == [run.due_at for run in txsched.runs] and len(heard) == 10
+    assert [each.minute for each in heard] == [4, 5, 6, 7, 8, 9, 10]
+
+
+def test_a_spy_on_kombu_sees_every_message(app, txsched):
+    txsched.schedules.recurring("a", app.task(idle), every=60)
+    with patch.object(Producer, "publish", autospec=True, side_effect=Producer.publish) as spy:
+        txsched.advance(300)
+    assert spy.call_count == 5
+
+
+@pytest.mark.parametrize("name", ["apply_async", "send_task"])
+def test_a_mock_that_begins_between_two_advances_is_called(app, txsched, name):
+    job = app.tasks[app.task(idle).name]
+    txsched.schedules.recurring("a", job, every=60)
+    txsched.advance(300)
+    owner = job if name == "apply_async" else app
+    with patch.object(owner, name, wraps=getattr(owner, name)) as spy:
+        txsched.advance(300)
+    assert spy.call_count == 5
+
+
+def test_a_cancel_from_a_thread_is_not_undone_by_a_stretch_that_is_beginning(app, monkeypatch):
+    read, asked = Stretches._if_repeating, Event()
+
+    def cancel():
+        asked.set()
+        answers.append(schedules.cancel("a"))
+
+    def read_then_let_the_thread_in(*arguments):
+        found = read(*arguments)
+        if not asked.is_set():
+            thread.start()
+            asked.wait()
+            thread.join(0.2)  # It can finish only if nothing makes it wait.
+        return found
+
+    with simulating(MEMORY_URL) as txsched:
+        thread, answers, schedules = Thread(target=cancel), [], txsched.schedules
+        schedules.recurring("a", app.task(idle), every=60)
+        monkeypatch.setattr(Stretches, "_if_repeating", read_then_let_the_thread_in)
+        txsched.advance(600)
+        thread.join()
+        assert (answers, schedules.get("a").state) == ([True], "cancelled")
 
 
 def test_a_router_is_asked_about_every_message(app, txsched):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 
-from celery import Celery
-
 from celery_txsched.cli.doctor.finding import Finding
 from celery_txsched.errors import SettingsError
 from celery_txsched.service.health import MAX_LAG, Health
@@ -29,11 +27,7 @@ def findings(store: Store, health: Health) -> Iterator[Finding]:
             yield Finding("error", "outbox-unrelayed", str(error), "Correct txsched_outboxes.")
 
 
-def in_release_1_0(app: Celery, store: Store) -> Iterator[Finding]:
-    # It refuses the name, whatever the value.
-    if any(isinstance(key, str) and key.lower().endswith("txsched_outboxes") for key in app.conf):
-        problem = "Release 1.0 would not start: it does not know the setting txsched_outboxes."
-        yield Finding("error", "refused-setting", problem, "Remove the setting.")
+def in_release_1_0(store: Store) -> Iterator[Finding]:
     if outboxes_of(store.settings):
         problem = "Release 1.0 has no outbox: it can't import the calls, and would never deliver their rows."
         fix = "Use on_commit, wait until `txsched outbox` shows no rows, and take the app out of INSTALLED_APPS."

@@ -97,7 +97,7 @@ def findings(app: Celery, store: Store, release: str, losses: Losses) -> Iterato
         yield from _context_in_1_0(losses)
         yield from _operations_in_1_0(app, store)
         yield from _settings_in_1_0(app, store)
-        yield from outbox_checks.in_release_1_0(app, store)
+        yield from outbox_checks.in_release_1_0(store)
         yield from _code_in_1_0(app)
 
 
@@ -133,7 +133,9 @@ def _operations_in_1_0(app: Celery, store: Store) -> Iterator[Finding]:
 
 def _settings_in_1_0(app: Celery, store: Store) -> Iterator[Finding]:
     # It refuses the name, whatever the value.
-    for name in ("txsched_carried_headers", "txsched_calendars", "txsched_limits", "txsched_editable_tasks"):
+    for name in (
+        f"txsched_{each}" for each in ("carried_headers", "calendars", "limits", "editable_tasks", "outboxes")
+    ):
         if any(isinstance(key, str) and key.lower().endswith(name) for key in app.conf):
             problem = f"Release 1.0 would not start: it does not know the setting {name}."
             yield Finding("error", "refused-setting", problem, "Remove the setting.")

@@ -124,7 +124,7 @@ def _left_out(stored: Any, understood: Any, path: str) -> str | None:
         config = understood.__struct_config__
         fields = ({} if config.tag is None else {config.tag_field: config.tag}) | asdict(understood)
         understood = list(fields.values()) if config.array_like else fields
-    if isinstance(stored, list) and isinstance(understood, list):
+    if isinstance(stored, list) and isinstance(understood, list | tuple):
         stored, understood = dict(enumerate(stored)), dict(enumerate(understood))
     if isinstance(stored, dict) and isinstance(understood, dict):
         for name, value in stored.items():

@@ -21,7 +21,8 @@ _OF_STATE = ("created", "paused", "resumed", "cancelled")
 
 class Facts:
     def __init__(self, store: Store, record: Record, default_zone: str, hide_errors: bool) -> None:
-        record, self._hide_errors = record_with_error_types(record) if hide_errors else record, hide_errors
+        self._hide_errors = hide_errors
+        record = record_with_error_types(record) if hide_errors else record
         self.store, self.record, self.now, self.zone = store, record, store.now(), shown_zone(record, default_zone)
 
     def time(self, moment: datetime) -> str:
