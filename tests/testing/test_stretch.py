@@ -233,6 +233,8 @@ def test_a_receiver_hears_of_every_message(app, txsched, signal):
         if len(heard) == 0 and txsched.now.minute == 3:
             signal.connect(receiver)
 
+    # This sweeps out other tests' dead receivers. Before Celery 5.7, an app hears of none that connects after a sweep.
+    signal.disconnect(receiver)
     txsched.now = START
     txsched.schedules.recurring("a", job, every=60)
     try:
