@@ -62,6 +62,16 @@ class Site:
         starts = Counter((entry["tenant"], entry["name"]) for entry in self.ledger.entries("job"))
         assert {each: starts[each] for each in placed} == dict.fromkeys(placed, 1)
 
+    def supervise_worker_until_it_reconnects(self):
+        """Celery 5.7's worker sometimes exits on losing a Redis broker, through an error in kombu."""
+        worker = self.worker
+        self.wait_until(
+            lambda: not worker.running or worker.logs().count("Connected to") > 1, "the worker to reconnect"
+        )
+        if not worker.running:
+            assert "object has no attribute 'hostname'" in worker.logs(), worker.report()
+            worker.start()
+
     def wait_until(self, condition, what):
         return self.project.wait_until(condition, what, timeout=_PATIENCE)
 

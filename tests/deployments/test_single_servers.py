@@ -38,6 +38,7 @@ def test_a_redis_that_is_killed_and_comes_back_with_its_data(start, open_site):
         server.kill()
         site.beat.wait_for_log("Beat keeps trying")
         server.start()
+        site.supervise_worker_until_it_reconnects()
     site.check_it_works()
     assert site.beat.logs().count("Beat keeps trying") == 1
     assert "has lost" not in site.beat.logs()
