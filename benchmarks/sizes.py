@@ -21,7 +21,7 @@ class Sizes:
     transactions: int = 1_500
     limited: int = 2_000
     spread: int = 4_800
-    simulated_days: float = 2
+    simulated_days: float = 30
     # Beside release 1.0: the turns that each side always takes, and the most while a figure looks worse.
     fewest_rounds: int = 1
     most_rounds: int = 3
@@ -30,7 +30,7 @@ class Sizes:
 
 
 FULL = Sizes()
-LARGE = Sizes(many_stored=10_000_000, simulated_days=30)
+LARGE = Sizes(many_stored=10_000_000)
 QUICK = Sizes(
     repeats=1,
     burst=300,

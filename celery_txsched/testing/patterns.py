@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from celery import Celery
 from kombu import Message
@@ -12,13 +13,26 @@ from celery_txsched.beat.publish.publisher import Publisher
 from celery_txsched.beat.publish.run_message import Outgoing
 from celery_txsched.beat.publish.shortcut import Shortcut
 from celery_txsched.celery_compat import publishing_is_watched
+from celery_txsched.celery_compat.broker import stock_json_encoder
 from celery_txsched.protocol.delivery import Delivery, Sent
 from celery_txsched.protocol.record import Call, OpenRun, Record
+from celery_txsched.service.calls.payload import Payload, decode_payload
 from celery_txsched.service.ticket import TICKET_HEADER, Ticket, as_header
 from celery_txsched.testing.isolation import Worker
 
 # A schedule's tenant and id.
 Name = tuple[str | None, str]
+
+
+@dataclass(slots=True)
+class _Copy:
+    """What a worker reads of a message. kombu's own takes ten times as long to make and decode."""
+
+    headers: dict[str, Any]
+    properties: dict[str, Any]
+    delivery_info: dict[str, Any]
+    payload: Payload
+    accept: set[str]
 
 
 class Pattern(NamedTuple):
@@ -28,16 +42,14 @@ class Pattern(NamedTuple):
     message: Message
     sent: Sent
 
-    def message_for(self, record: Record, run: OpenRun, epoch: str) -> Message:
+    def message_for(self, record: Record, run: OpenRun, epoch: str) -> _Copy:
         first, ticket = self.message, as_header(Ticket(run.key, record.tenant, record.id, run.serial, epoch))
-        return Message(
-            first.body,
-            content_type=first.content_type,
-            content_encoding=first.content_encoding,
-            delivery_info=first.delivery_info,
-            accept=first.accept,
-            properties={**first.properties, "correlation_id": run.key, "delivery_tag": run.key},
+        return _Copy(
             headers={**first.headers, "id": run.key, "root_id": run.key, TICKET_HEADER: ticket},
+            properties={**first.properties, "correlation_id": run.key, "delivery_tag": run.key},
+            delivery_info=first.delivery_info,
+            payload=decode_payload(first.body),
+            accept=first.accept,
         )
 
 
@@ -59,10 +71,10 @@ class PatternPublisher(Publisher):
     def _publish_and_note(self, message: Outgoing) -> Delivery:
         (delivery,) = super().publish([message])
         record, received = message.record, self._worker.last_received
-        # Its body has been decompressed, which a copy with the same header would do again.
-        if not isinstance(delivery, Sent) or delivery != Sent(delivery.queue) or received.headers.get("compression"):
+        if not isinstance(delivery, Sent) or delivery != Sent(delivery.queue):
             return delivery
-        if self._is_like_the_next(message):
+        is_json = received.content_type == "application/json" and stock_json_encoder() is not None
+        if is_json and self._is_like_the_next(message):
             self._patterns[record.tenant, record.id] = Pattern(record.call, received, delivery)
         return delivery
 

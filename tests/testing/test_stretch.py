@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 from datetime import timedelta
+from decimal import Decimal
 from threading import Event, Thread
 from unittest.mock import patch
 
@@ -41,6 +42,7 @@ OPTIONS = [
     {"priority": 3},
     {"expires": 500},
     {"compression": "gzip"},
+    {"serializer": "pickle"},
 ]
 
 
@@ -53,6 +55,7 @@ def scenario(seed):
     with fresh_app() as app, simulating(MEMORY_URL) as txsched:
         app.conf.update(txsched_partitions=chance.choice([1, 3]), txsched_retention=chance.choice([600, 86400]))
         app.conf.update(txsched_max_inflight=chance.choice([2, 200, 200]), txsched_limits={"vendor": {"at_once": 1}})
+        app.conf.accept_content = ["json", "pickle"]
         txsched.now = START
         handles = [txsched.schedules, *map(txsched.schedules.tenant, ["acme", "zenith"])]
         placed = {f"s{n}": chance.choice(handles) for n in range(chance.randint(1, 5))}
@@ -98,7 +101,7 @@ def scenario(seed):
             return result if isinstance(result, int | Next) or type(result) is object else None
 
         for name, handle in placed.items():
-            call = job.s([name]).set(**chance.choice(OPTIONS))
+            call = job.s([name, Decimal(1)] if chance.random() < 0.3 else [name]).set(**chance.choice(OPTIONS))
             handle.recurring(name, call, **chance.choice(CADENCES), **chance.choice(POLICIES))
         for seconds in (2700, 1, 2699):
             txsched.advance(seconds)

@@ -42,6 +42,10 @@ _FIXES = {
     "ext:paused-until": "Pause each again without an end, or resume it.",
     **dict.fromkeys(("ext:throttle", "ext:brought-forward", "ext:permits", "run:arguments"), "Let their runs end."),
 }
+_SETTINGS_SINCE_1_0 = (
+    *("txsched_carried_headers", "txsched_calendars", "txsched_limits"),
+    *("txsched_editable_tasks", "txsched_outboxes"),
+)
 
 
 @dataclass
@@ -133,9 +137,7 @@ def _operations_in_1_0(app: Celery, store: Store) -> Iterator[Finding]:
 
 def _settings_in_1_0(app: Celery, store: Store) -> Iterator[Finding]:
     # It refuses the name, whatever the value.
-    for name in (
-        f"txsched_{each}" for each in ("carried_headers", "calendars", "limits", "editable_tasks", "outboxes")
-    ):
+    for name in _SETTINGS_SINCE_1_0:
         if any(isinstance(key, str) and key.lower().endswith(name) for key in app.conf):
             problem = f"Release 1.0 would not start: it does not know the setting {name}."
             yield Finding("error", "refused-setting", problem, "Remove the setting.")
