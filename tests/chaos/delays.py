@@ -14,6 +14,7 @@ def check_delay(evidence, verdict, name):
         started = runs[key][0]["at"]
         ended = max((start["at"] + job["seconds"] for start in runs.get(earlier, [])), default=dues[earlier])
         if evidence.may_have_seemed_dead(runs.get(earlier, []), dues[earlier], started):
-            ended = dues[earlier]  # The period then counts from when that run was given up.
+            # The period then counts from when that run was given up. A step of the clock may have started it early.
+            ended = min([dues[earlier], *(start["at"] for start in runs.get(earlier, []))])
         if started < ended + job["period"] - TICK:
             verdict.blame("early", name, f"{key} started {started - ended:.3f} s after the run before it")

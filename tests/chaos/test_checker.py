@@ -121,6 +121,11 @@ CASES = {
     "the shorter period again in vain": ([recurring(), HALVED, RESTORED, *slots(10, 30)], [], "lost"),
     "a delay": ([delay(), *slots(10, 13.1)], [], None),
     "a delay from the start of a run": ([delay(), *slots(10, 12)], [], "early"),
+    "a delay after a run that the clock's return brought forward": (
+        [delay(), step("back", 5.5), start(7) | {"worker": "worker1"}, fault("kill child", 9.5), *slots(10.5)],
+        [],
+        None,
+    ),
     "a delay that stops": ([delay(), *slots(10)], [], "lost"),
     "a delay that goes on": ([delay(), *slots(10, 14, 18)], [], "doubled"),
     "a delay's run twice": ([delay(), *slots(10, 14, 14)], [], "doubled"),
