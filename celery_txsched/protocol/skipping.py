@@ -73,6 +73,8 @@ def noted(record: Record, old: Record | None, now: datetime) -> Record:
         return record
     slots: tuple[datetime, ...] = ()
     done_until, done = skipping.progress.done_until, skipping.progress.done
+    # A slot that has run is past, even if the clock has since fallen behind it.
+    passed_until = min(max([now, *(at for at in _times_run(record) if at < due_at)]), due_at - MILLISECOND)
     with suppress(CadenceError):
         landing = skipping.landing(due_at - MILLISECOND)
         slots = landing.slots if landing.at == due_at else ()
@@ -80,9 +82,9 @@ def noted(record: Record, old: Record | None, now: datetime) -> Record:
             done_until, done = landing.done_until, landing.done
     if not slots:
         with suppress(CadenceError):
-            _, _, done_until, done = skipping.landing(min(now, due_at - MILLISECOND))
+            _, _, done_until, done = skipping.landing(passed_until)
     if skipping.on_skip == "drop" or done_until is None:  # A day that is dropped may be opened until it has passed.
-        done_until = max(filter(None, (done_until, min(now, due_at - MILLISECOND))))
+        done_until = max(filter(None, (done_until, passed_until)))
     progress = Progress(skipping.progress.version, now, due_at, slots, done_until, done, skipping.progress.moved)
     return replace(record, cadence=replace(skipping, progress=progress))
 

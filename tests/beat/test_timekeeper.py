@@ -186,3 +186,30 @@ def test_a_clock_that_falls_behind_as_a_leap_is_mended_does_not_make_the_true_ti
     world.run(60)
     assert slots(world) == [60, 120, 180, 240, 300, 360]
     assert world.schedules.get("a").created_at == START
+
+
+@pytest.mark.parametrize("edit", ["the calendar", "skip"])
+@pytest.mark.parametrize("beat_dies", [False, True])
+def test_an_edit_while_the_clock_is_behind_brings_back_no_slot_that_has_run(world, beat_dies, edit):
+    """The schedule is moved on with the clock behind: by beat's commit, or else as the run ends."""
+
+    def step_back():
+        world.now, world.store.clock.jumped_by = world.now - DAY, -DAY
+        if beat_dies:
+            kill()
+
+    world.schedules.set_calendar("closed", dates=["2040-01-01"])
+    world.schedules.recurring("a", world.job, every=10, skip="closed")
+    world.run(10)
+    world.advance(10)
+    world.beat.after_publish = step_back
+    world.beat.one_pass()
+    world.deliver(*world.take())
+    if edit == "skip":
+        world.schedules.edit("a", skip=None)
+    else:
+        world.schedules.set_calendar("closed", dates=["2040-01-02"])
+        world.beat.walk()
+    world.now, world.store.clock.jumped_by = world.now + DAY, timedelta(0)
+    world.run(10)
+    assert slots(world) == [10, 20, 30]
