@@ -56,7 +56,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default, all")
     parser.add_argument("--quick", action="store_true", help="try it at tiny sizes, writing only to build/bench")
-    parser.add_argument("--large", action="store_true", help="store 10,000,000 in `scale`, and simulate 30 days")
+    parser.add_argument("--large", action="store_true", help="store 10,000,000 in `scale`")
     parser.add_argument("--report", action="store_true", help="measure nothing, and rebuild the report")
     parser.add_argument("--rounds", type=int, metavar="N", help="in `release`, measure each side N times")
     options = parser.parse_args()
