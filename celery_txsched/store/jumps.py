@@ -17,6 +17,7 @@ from celery_txsched.store.store import Store
 # A smaller step is no jump. The scripts' prelude has the same figure.
 TOLERANCE = timedelta(seconds=5)
 _PAGE_SIZE = 200
+_LONGEST_FROM_READ_TO_WRITE = timedelta(seconds=15)
 
 
 def jump_undone(store: Store, partition: Partition, now: datetime, latest: datetime) -> Jump | None:
@@ -26,7 +27,8 @@ def jump_undone(store: Store, partition: Partition, now: datetime, latest: datet
         began, ended = (from_ms(int(part)) for part in gap.split())
         # A clock that falls behind may land in an old outage, but then far more time has passed since that ended.
         if began - TOLERANCE <= now and latest - ended < ended - now:
-            return Jump(began, ended, latest)
+            # Whoever wrote first had read the false time a little before a script noted it.
+            return Jump(began, ended - min(_LONGEST_FROM_READ_TO_WRITE, (ended - now) / 100), latest)
     return None
 
 

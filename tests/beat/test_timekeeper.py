@@ -213,3 +213,19 @@ def test_an_edit_while_the_clock_is_behind_brings_back_no_slot_that_has_run(worl
     world.now, world.store.clock.jumped_by = world.now + DAY, timedelta(0)
     world.run(10)
     assert slots(world) == [10, 20, 30]
+
+
+def test_the_first_change_of_a_leap_is_mended_though_it_read_the_time_before_any_script_noted_it(world, monkeypatch):
+    world.schedules.recurring("a", world.job, every=30 * DAY)
+    world.work()
+    write = world.store.write
+
+    def write_a_moment_later(*arguments, **how):
+        world.advance(0.002)
+        return write(*arguments, **how)
+
+    with jumped(world), monkeypatch.context() as patches:
+        patches.setattr(world.store, "write", write_a_moment_later)
+        world.schedules.trigger("a")
+    world.work()
+    assert world.statuses("a") == ["succeeded"]
